@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankloom._jit import kernel, small_kernel
+from rankloom._jit import inner_kernel, kernel, small_kernel
 
 
 class Ragged(NamedTuple):
@@ -16,6 +16,8 @@ class Ragged(NamedTuple):
 
     @classmethod
     def from_lengths(cls, values: np.ndarray, lengths: np.ndarray | Sequence[int]) -> "Ragged":
+        if len(lengths) == 1:  # as in every single search
+            return cls(values, np.array((0, lengths[0]), np.int64))
         offsets = np.zeros(len(lengths) + 1, np.int64)
         np.add.accumulate(lengths, dtype=np.int64, out=offsets[1:])
         return cls(values, offsets)
@@ -141,11 +143,39 @@ def _best(scores: np.ndarray, offsets: np.ndarray, k: int) -> tuple[np.ndarray, 
     """scores (n,), offsets (rows + 1,) -> at most k indices into scores for each row, and their offsets."""
     best, ends = np.empty(len(scores), np.int64), np.zeros(len(offsets), np.int64)
     for row in range(len(offsets) - 1):
-        order = np.argsort(-scores[offsets[row] : offsets[row + 1]], kind="mergesort")
-        ends[row + 1] = ends[row] + min(k, len(order))
-        for place in range(min(k, len(order))):
-            best[ends[row] + place] = offsets[row] + order[place]
+        first, size = offsets[row], min(k, offsets[row + 1] - offsets[row])
+        heap, ends[row + 1] = best[ends[row] : ends[row] + size], ends[row] + size  # with its worst first
+        for place in range(size - 1, -1, -1):
+            _sift(heap, size, place, first + place, scores)
+        for at in range(first + size, offsets[row + 1] if size else 0):
+            if _is_worse(scores, heap[0], at):
+                _sift(heap, size, np.int64(0), at, scores)
+        for last in range(size - 1, 0, -1):
+            worst = heap[0]
+            _sift(heap, last, np.int64(0), heap[last], scores)
+            heap[last] = worst
     return best[: ends[-1]], ends
+
+
+@inner_kernel
+def _is_worse(scores: np.ndarray, one: int, other: int) -> bool:
+    """NaN is the worst score."""
+    own, others = scores[np.uint64(one)], scores[np.uint64(other)]
+    own, others = own if own == own else -np.inf, others if others == others else -np.inf
+    return (own < others) | ((own == others) & (one > other))
+
+
+@inner_kernel
+def _sift(heap: np.ndarray, size: int, place: int, item: int, scores: np.ndarray) -> None:
+    """Put `item` at `place` of heap[:size], or below it."""
+    while 2 * place + 1 < size:
+        child = 2 * place + 1
+        if child + 1 < size:
+            child += _is_worse(scores, heap[np.uint64(child + 1)], heap[np.uint64(child)])
+        if not _is_worse(scores, heap[np.uint64(child)], item):
+            break
+        heap[np.uint64(place)], place = heap[np.uint64(child)], child
+    heap[np.uint64(place)] = item
 
 
 @small_kernel

@@ -1,20 +1,57 @@
 """Progress and notices. Both go to stderr, so that stdout holds results only."""
 
+import logging
+import re
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+from rich.text import Text
 
-# Markup is off because users' text passes through here.
-stderr = Console(stderr=True, markup=False, highlight=False, emoji=False)
-
+_LOGGER = logging.getLogger("rankloom")
 _LOG_EVERY_SECONDS = 15
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028\u2029]")
+_NEW_MESSAGE = re.compile(r"\n(?!  )")  # An indented line continues a message, as an excerpt does.
+
+
+class Terminal(Console):
+    """Users' text passes through here, so markup is off, and control characters are shown as escapes."""
+
+    def __init__(self, stderr: bool = False) -> None:
+        super().__init__(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(_escaped(text, _CONTROL), **options)
+
+
+stderr = Terminal(stderr=True)
+
+
+def as_message(text: object) -> str:
+    """Text that can neither drive a terminal, nor pass for two entries of a log."""
+    return _escaped(_escaped(str(text), _CONTROL), _NEW_MESSAGE)
+
+
+def _escaped(text: str, unwanted: re.Pattern[str]) -> str:
+    return unwanted.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def notice(message: str) -> None:
-    stderr.print(f"Note: {message}", style="yellow", soft_wrap=True)
+    """Log a warning. It is escaped here, so that it is safe under a program's own handler too."""
+    _LOGGER.warning(as_message(message), stacklevel=2)
+
+
+class _NoticeHandler(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        stderr.print(f"Note: {record.getMessage()}", style="yellow", soft_wrap=True)
+
+
+def show_notices() -> None:
+    """For our own processes. A program that imports rankloom configures `logging` itself."""
+    _LOGGER.handlers, _LOGGER.propagate = [_NoticeHandler()], False
 
 
 @contextmanager

@@ -13,7 +13,7 @@ import numpy as np
 from rankloom._arrays import Ragged
 from rankloom._errors import InputError
 
-FORMAT_VERSION = 1  # of an engine: its manifest, and each tree, since a tree also travels alone
+FORMAT_VERSION = 2  # of an engine: its manifest, and each tree, since a tree also travels alone
 _ALIGNMENT = 64  # a cache line, so that a row of 128 floats touches eight and not nine
 
 
@@ -22,7 +22,7 @@ class Damaged(InputError):
 
 
 def damaged(path: Path, cause: object) -> InputError:
-    return Damaged(f"{path} is damaged ({cause}). Restore a backup, or fit again.")
+    return Damaged(f"{path} is damaged ({cause}). Restore a backup, or fit again with --overwrite.")
 
 
 def refuse_newer(path: Path, version: object, known: int = FORMAT_VERSION) -> None:
