@@ -2,28 +2,45 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
+import polars as pl
 
 from rankloom._arrays import Ragged
 from rankloom.tables import Table
-from rankloom.tables.schema import Field, Schema
-from rankloom.text import Analyzer, fold, hash_texts
-from rankloom.text.analyzer import ITEM_BREAK
-from rankloom.text.hashing import hash_rows
+from rankloom.tables.schema import POOL, VALUED, WORDED, Field, Schema
+from rankloom.tables.sparse import stacks
+from rankloom.tables.values import Items, item_numbers, items_of, numbers_of, values_of
+from rankloom.text import Analyzer, hash_text, hash_texts
+from rankloom.text.analyzer import SeenWords
+from rankloom.text.hashing import hash_rows, salted
+from rankloom.text.names import names_of
+from rankloom.text.ngrams import code_points, search_terms
+from rankloom.text.words import ITEM_BREAK
+from rankloom.written_values import value_key, written_values
 
 
 @dataclass(frozen=True)
 class Records:
     keys: np.ndarray  # (n,) uint64 hash of a document's id, or of a query's words
     spelling: Ragged  # code points of the title
-    tokens: dict[str, Ragged] = field(default_factory=dict)  # of text, list and category fields
+    tokens: dict[str, Ragged] = field(default_factory=dict)  # of the fields of `Schema.searched`
     values: dict[str, Ragged] = field(default_factory=dict)  # hashes of whole categories and list items
     numbers: dict[str, np.ndarray] = field(default_factory=dict)  # (n,); a date is seconds since 1970
     locations: dict[str, np.ndarray] = field(default_factory=dict)  # (n, 2) degrees
     vectors: dict[str, np.ndarray] = field(default_factory=dict)  # (n, d) float32, as supplied
     embeddings: dict[str, np.ndarray] = field(default_factory=dict)  # (n, d) float32 unit rows, ours
+    # What has no array of its own: `numbers` of lists, codes and pooled fields, with `number_fields`, the
+    # hash of each one's field name; and `value_fields`, which is that for each of `values[POOL]`.
+    keyed: dict[str, Ragged] = field(default_factory=dict)
+    names: dict[str, Ragged] = field(default_factory=dict)  # of documents: see `text.names`
+    texts: dict[str, Ragged] = field(default_factory=dict)  # of queries: the code points that were typed
+    written: dict[str, Ragged] = field(default_factory=dict)  # of documents: see `written_values`
+    # Of queries, and never saved: an array or a `Ragged` for each thing that came with them, such as a list
+    # to rank or the searcher's session.
+    extras: dict[Any, Any] = field(default_factory=dict)
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -38,7 +55,14 @@ class Records:
             yield from map(self.take, np.array_split(np.arange(len(self)), -(-len(self) // size)))
 
     def with_embeddings(self, embeddings: Mapping[str, np.ndarray]) -> "Records":
-        return replace(self, embeddings={**self.embeddings, **embeddings})
+        return self._but(embeddings={**self.embeddings, **embeddings})
+
+    def with_extras(self, extras: Mapping[Any, Any]) -> "Records":
+        return self._but(extras={**self.extras, **extras})
+
+    def _but(self, **changed: Any) -> "Records":
+        """Several times as quick as `replace`, which a search would notice."""
+        return Records(**vars(self) | changed)
 
     def forgetting(self, share: float, random: np.random.Generator) -> "Records":
         """Queries of which a random `share` lack each part of their context."""
@@ -59,6 +83,37 @@ class Records:
     @staticmethod
     def concatenate(parts: Sequence["Records"]) -> "Records":
         return _combine(parts, _concatenate)
+
+    def to_tree(self) -> dict[str, Any]:
+        return {
+            "keys": self.keys,
+            "spelling": self.spelling,
+            "tokens": self.tokens,
+            "values": self.values,
+            "numbers": self.numbers,
+            "locations": self.locations,
+            "vectors": self.vectors,
+            "embeddings": self.embeddings,
+            "keyed": self.keyed,
+            "names": self.names,
+            "written": self.written,
+        }
+
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any]) -> "Records":
+        return cls(
+            tree["keys"],
+            tree["spelling"],
+            tree["tokens"],
+            tree["values"],
+            tree["numbers"],
+            tree["locations"],
+            tree["vectors"],
+            tree["embeddings"],
+            tree.get("keyed", {}),
+            tree.get("names", {}),
+            written=tree.get("written", {}),
+        )
 
 
 def _take(column: Any, rows: np.ndarray) -> Any:
@@ -81,20 +136,31 @@ def _combine(parts: Sequence[Records], merge: Callable[[list[Any]], Any]) -> Rec
 def value_hashes(values: Sequence[str]) -> np.ndarray:
     """Categories and list items are equal whatever their case, accents or spacing."""
     distinct = list(set(values))
-    hashes = dict(zip(distinct, hash_texts(" ".join(fold(value).split()) for value in distinct), strict=True))
+    hashes = dict(zip(distinct, hash_texts(map(value_key, distinct)), strict=True))
     return np.fromiter(map(hashes.__getitem__, values), np.uint64, len(values))
 
 
-def analyze_documents(table: Table, schema: Schema, analyzer: Analyzer) -> Records:
-    """A field that `table` lacks is empty."""
+def analyze_documents(
+    table: Table, schema: Schema, analyzer: Analyzer, seen: SeenWords | None = None
+) -> Records:
+    """A field that `table` lacks is empty. `seen` gathers the words, for a vocabulary."""
     tokens = {}
-    for name in schema.names("text", "list", "category"):
-        analyzed = analyzer.analyze(texts_of(table, name, name in schema.names("list"), ITEM_BREAK))
+    for name in schema.searched():
+        analyzed = analyzer.analyze(texts_of(table, schema, name, ITEM_BREAK), seen)
         tokens[name] = analyzed.tokens
         if name == schema.title:
             spelling = analyzed.spelling
-    keys = hash_texts(table.filled_text("id").to_list())
-    return Records(keys, spelling, tokens, **_typed_columns(table, schema.fields, len(table)))
+    ids = table.filled_text("id").to_list()
+    names = {} if analyzer.is_format_1 else _names(table, schema, ids)
+    typed = _typed_columns(table, [each for each in schema.fields if not each.pooled], len(table))
+    for name in schema.names("text"):
+        if schema.by_name[name].private:
+            typed["values"][name] = _words_as_values(table, schema.by_name[name], analyzer)
+    keyed = _keyed_numbers(table, schema)
+    if schema.pooled:
+        keyed["value_fields"], typed["values"][POOL] = _pooled_values(table, schema, analyzer)
+    written = {} if analyzer.is_format_1 else written_values(table, schema)
+    return Records(hash_texts(ids), spelling, tokens, **typed, keyed=keyed, names=names, written=written)
 
 
 def analyze_queries(
@@ -103,27 +169,63 @@ def analyze_queries(
     """`context` has a row for each text. It may lack any of the `fields`."""
     tokens, spelling = analyzer.analyze(texts)
     keys = hash_rows(*spelling)
-    return Records(keys, spelling, {"query": tokens}, **_typed_columns(context, fields, len(texts)))
+    typed = Ragged.from_lengths(code_points("".join(texts)), list(map(len, texts)))
+    return Records(
+        keys,
+        spelling,
+        {"query": tokens},
+        texts={"query": typed},
+        **_typed_columns(context, fields, len(texts)),
+    )
 
 
-def texts_of(table: Table, name: str, is_list: bool, separator: str) -> list[str]:
-    if name not in table.columns:
-        return [""] * len(table)
-    column = table.lists(name).list.join(separator) if is_list else table.text(name)
-    return column.fill_null("").to_list()
+def query_texts(queries: Records) -> list[str]:
+    characters, offsets = queries.texts["query"]
+    joined = characters.tobytes().decode("utf-32-le", "surrogatepass")
+    return [joined[start:end] for start, end in pairwise(offsets.tolist())]
+
+
+def _names(table: Table, schema: Schema, ids: list[str]) -> dict[str, Ragged]:
+    codes = [texts_of(table, schema, name, "") for name in schema.names("code")]
+    return names_of(ids, codes, texts_of(table, schema, schema.title, ""))
+
+
+def texts_of(table: Table, schema: Schema, name: str, separator: str) -> list[str]:
+    """Each document's searchable text in a field of `schema.searched()`, with `separator` between items.
+
+    A private field has none.
+    """
+    if name == POOL:
+        worded = stacks(table, [each for each in schema.pooled if each.kind in WORDED and not each.private])
+        found = [(items_of(each.table, each.field), each.rows) for each in worded]
+        parts = [Items(items.texts, rows[items.rows]) for items, rows in found]
+    else:
+        is_read = name in table.columns and not schema.by_name[name].private
+        parts = [items_of(table, schema.by_name[name])] if is_read else []
+    texts = pl.repeat("", len(table), eager=True)
+    if parts:
+        items = pl.concat([pl.DataFrame({"text": part.texts, "row": part.rows}) for part in parts])
+        if name == POOL or schema.by_name[name].kind in ("list", "path"):
+            items = items.group_by("row").agg(pl.col("text").str.join(separator)).sort("row")
+        texts = texts.scatter(items["row"], items["text"])
+    return texts.to_list()
+
+
+def pooled_hashes(name: str, hashes: np.ndarray) -> np.ndarray:
+    """A pooled field's whole values, or the words of its text, as `values[POOL]` holds them."""
+    return salted(hashes, np.uint64(hash_text(name)))
 
 
 def _typed_columns(table: Table | None, fields: Sequence[Field], count: int) -> dict[str, Any]:
     typed: dict[str, Any] = {"values": {}, "numbers": {}, "locations": {}, "vectors": {}}
+    present = set(table.columns if table is not None else ())
     for each in fields:
         name = each.name
-        given = table if table is not None and set(each.columns) <= set(table.columns) else None
-        if each.kind in ("category", "list"):
+        given = table if present.issuperset(each.columns) else None
+        if each.kind in VALUED:
             typed["values"][name] = _values(given, each, count)
-        elif each.kind == "number":
-            typed["numbers"][name] = given.lenient_numbers(name)[0] if given else np.full(count, np.nan)
-        elif each.kind == "date":
-            typed["numbers"][name] = given.lenient_dates(name)[0] if given else np.full(count, np.nan)
+        if each.kind in ("number", "date", "boolean"):
+            typed["numbers"][name] = numbers_of(given, each) if given else np.full(count, np.nan)
         elif each.kind == "location":
             typed["locations"][name] = (
                 given.locations(*each.columns) if given else np.full((count, 2), np.nan)
@@ -137,10 +239,54 @@ def _typed_columns(table: Table | None, fields: Sequence[Field], count: int) -> 
 def _values(table: Table | None, of: Field, count: int) -> Ragged:
     if table is None:
         return Ragged(np.zeros(0, np.uint64), np.zeros(count + 1, np.int64))
-    if of.kind == "list":
-        lists = table.lists(of.name)
-        items, lengths = lists.explode().drop_nulls(), lists.list.len()
-    else:
-        text = table.text(of.name)
-        items, lengths = text.drop_nulls(), text.is_not_null()
-    return Ragged.from_lengths(value_hashes(items.to_list()), lengths.to_numpy())
+    texts, rows = values_of(items_of(table, of), of)
+    return Ragged.from_lengths(value_hashes(texts.to_list()), np.bincount(rows, minlength=count))
+
+
+def _words_as_values(table: Table, of: Field, analyzer: Analyzer) -> Ragged:
+    """Values are for filters alone, so no search finds these words."""
+    if of.name not in table.columns:
+        return _values(None, of, len(table))
+    texts, rows = values_of(items_of(table, of), of)
+    words = search_terms(analyzer.analyze(texts.to_list()).tokens)
+    return Ragged.from_lengths(words.values, np.bincount(rows[words.owners], minlength=len(table)))
+
+
+def _keyed_numbers(table: Table, schema: Schema) -> dict[str, Ragged]:
+    fields = [each for each in schema.fields if each.numeric or (each.pooled and each.kind not in WORDED)]
+    if not fields:
+        return {}
+    parts = [(np.zeros(0, np.int64), np.zeros(0, np.uint64), np.zeros(0))]
+    for stack in stacks(table, fields):
+        if stack.field.numeric:
+            items = items_of(stack.table, stack.field)
+            numbers, cells = item_numbers(items), items.rows
+        else:
+            numbers, cells = numbers_of(stack.table, stack.field), np.arange(len(stack.rows))
+        numbers, cells = numbers[~np.isnan(numbers)], cells[~np.isnan(numbers)]
+        parts.append((stack.rows[cells], hash_texts(stack.names)[stack.sources[cells]], numbers))
+    return dict(zip(("number_fields", "numbers"), _by_row(parts, len(table)), strict=True))
+
+
+def _pooled_values(table: Table, schema: Schema, analyzer: Analyzer) -> list[Ragged]:
+    """The field of each pooled value, and the values."""
+    parts = [(np.zeros(0, np.int64), np.zeros(0, np.uint64), np.zeros(0, np.uint64))]
+    for stack in stacks(table, [each for each in schema.pooled if each.kind in (*VALUED, "text")]):
+        texts, cells = values_of(items_of(stack.table, stack.field), stack.field)
+        if stack.field.kind == "text":
+            words = search_terms(analyzer.analyze(texts.to_list()).tokens)
+            hashes, cells = words.values, cells[words.owners]
+        else:
+            hashes = value_hashes(texts.to_list())
+        sources = stack.sources[cells]
+        by_field = np.split(hashes, sources.searchsorted(np.arange(1, len(stack.names))))
+        hashes = np.concatenate(list(map(pooled_hashes, stack.names, by_field)))
+        parts.append((stack.rows[cells], hash_texts(stack.names)[sources], hashes))
+    return _by_row(parts, len(table))
+
+
+def _by_row(parts: Sequence[Sequence[np.ndarray]], count: int) -> list[Ragged]:
+    """Each part has the row of each of its entries, and then the entries' columns."""
+    rows, *columns = map(np.concatenate, zip(*parts, strict=True))
+    order, lengths = rows.argsort(kind="stable"), np.bincount(rows, minlength=count)
+    return [Ragged.from_lengths(column[order], lengths) for column in columns]

@@ -37,7 +37,12 @@ def outcome(path):
 
 @pytest.mark.parametrize("separator", ",;\t|")
 def test_any_text_reads_the_same_with_and_without_the_fast_path(tmp_path, monkeypatch, separator):
-    random, path, plain, fast = np.random.default_rng(0), tmp_path / "t.csv", grids.Grid._plain, []
+    random, path, plain, fast = (
+        np.random.default_rng(0),
+        tmp_path / "t.csv",
+        grids.Grid._parse_with_polars,
+        [],
+    )
     monkeypatch.setattr("rankloom.tables.sheets._HEADER_WITHIN_LINES", 1)
     for _ in range(40):
         cells = [
@@ -47,10 +52,12 @@ def test_any_text_reads_the_same_with_and_without_the_fast_path(tmp_path, monkey
         ending = random.choice(["\n", "\r\n"])
         path.write_bytes("".join(separator.join(row) + ending for row in [["id", "b", "c"], *cells]).encode())
         monkeypatch.setattr(grids, "_BLOCK_CHARACTERS", 10**6)
-        monkeypatch.setattr(grids.Grid, "_plain", lambda *_: None)
+        monkeypatch.setattr(grids.Grid, "_parse_with_polars", lambda *_: None)
         expected = outcome(path)
         monkeypatch.setattr(grids, "_BLOCK_CHARACTERS", int(random.integers(1, 60)))
-        monkeypatch.setattr(grids.Grid, "_plain", lambda *args: fast.append(plain(*args)) or fast[-1])
+        monkeypatch.setattr(
+            grids.Grid, "_parse_with_polars", lambda *args: fast.append(plain(*args)) or fast[-1]
+        )
         assert outcome(path) == expected
     assert 0.3 < np.mean([columns is not None for columns in fast]) < 0.9
 

@@ -8,18 +8,22 @@ from datetime import date, datetime, timedelta
 
 import openpyxl
 import pytest
+from engines import pipeline_of
 from typer.testing import CliRunner
 
 import rankloom
 from rankloom import InputError
 from rankloom.cli import app
-from rankloom.clicks.reading import read_labels
-from rankloom.engine import updates
-from rankloom.engine.runs import read_searches
-from rankloom.fitting.rating_sheets import import_ratings
-from rankloom.fitting.ratings import current_ratings
+from rankloom.engine.documents import add_documents
+from rankloom.evaluation.runs import read_searches
+from rankloom.labels.reading import read_labels
 from rankloom.ltr.formats._sources import DataReader
+from rankloom.ratings.recording import current_ratings
+from rankloom.ratings.sheets import import_ratings
+from rankloom.search.models import Models
+from rankloom.search.pipeline import Pipeline
 from rankloom.settings import Settings
+from rankloom.stores.folder.store import FolderStore
 from rankloom.tables.documents import document_ids, stored_fields
 from rankloom.tables.schema import infer_schema
 
@@ -148,7 +152,8 @@ def engine_folder(tmp_path_factory):
 @pytest.fixture(scope="module")
 def read(engine_folder, tmp_path_factory):
     """What the program makes of a file, as plain values."""
-    engine = rankloom.Engine.open(shutil.copytree(engine_folder, tmp_path_factory.mktemp("used") / "engine"))
+    folder = shutil.copytree(engine_folder, tmp_path_factory.mktemp("used") / "engine")
+    engine = rankloom.Engine(store := FolderStore(folder, Models.load))
 
     def meaning(kind, path, encoding=None):
         settings = Settings(tables={"encoding": encoding})
@@ -159,15 +164,15 @@ def read(engine_folder, tmp_path_factory):
             return document_ids(table), schema, [stored.replace(" ", "") for stored in documents]
         if kind == "added":
             engine.add({"id": IDS, "title": IDS})
-            updates.add(engine._store, path, encoding)
+            add_documents(store, path, encoding)
             return [list(engine.get(doc).values()) for doc in engine.match("(range price :gt 1201)")]
         if kind == "queries":
-            searches, ids = read_searches(engine._pipeline, path, encoding)
+            searches, ids = read_searches(Pipeline.latest(store), path, encoding)
             return ids, searches.text("query").to_list(), searches.numbers("budget").tolist()
         if kind == "ratings":
-            count = import_ratings(engine, path, encoding)
-            ratings = current_ratings(engine._store.journal)
-            engine._store.journal.record_ratings([each._replace(grade=None) for each in ratings])
+            count = import_ratings(store, path, encoding)
+            ratings = current_ratings(store.journal)
+            store.journal.record_ratings([each._replace(grade=None) for each in ratings])
             return count, sorted((each.query, each.context, each.doc_id, each.grade) for each in ratings)
         if kind == "ranking":
             data = DataReader(encoding).read(path)
@@ -195,9 +200,14 @@ def test_the_clean_files_mean_what_they_say(clean):
     assert clean["ranking"][0][:2] == [[1000.25, 1], [1000.25, 0]]
     for kind, grades in {"pairs": [1, 1], "judgments": [1.5, 0], "log": [3, 0]}.items():
         (queries, _), docs, found, _ = clean[kind]
-        assert (queries, docs[:2], found[:2]) == (WORDS, [1, 2], grades)
+        assert (queries, docs[:2], found[:2]) == (
+            sorted(WORDS),
+            [WORDS.index("blue a") + at for at in (1, 2)],
+            grades,
+        )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", TABLES)
 @pytest.mark.parametrize("form", FORMS.values(), ids=FORMS)
 def test_a_table_as_people_save_it_means_the_same(read, clean, tmp_path, kind, form):
@@ -242,8 +252,7 @@ def test_a_stray_word_among_numbers_is_named_by_line(
     elif kind == "pairs":
         assert [each.kind for each in read_labels(path, IDS, Settings()).context] == ["number"]
     else:
-        with rankloom.Engine.open(engine_folder) as engine:
-            read_searches(engine._pipeline, path, None)
+        read_searches(pipeline_of(engine_folder), path, None)
     assert named in capsys.readouterr().err
 
 

@@ -4,7 +4,7 @@ import pytest
 
 import rankloom
 from rankloom import InputError
-from rankloom.clicks.reading import read_labels
+from rankloom.labels.reading import read_labels
 from rankloom.settings import Settings
 from rankloom.tables import read_table
 

@@ -303,7 +303,7 @@ def test_the_schema_and_stored_fields_are_the_same_from_json_and_csv(tmp_path):
         schema = infer_schema(table, {})
         assert schema.title == "title"
         assert {field.name: field.kind for field in schema.fields} == {
-            "title": "text", "body": "text", "brand": "category", "zip": "category", "tags": "list",
+            "title": "text", "body": "text", "brand": "category", "zip": "code", "tags": "list",
             "price": "number", "added": "date", "location": "location", "taste": "vector", "image": "stored",
         }  # fmt: skip
         stored = [{"id": at, **json.loads(each)} for at, each in enumerate(stored_fields(table, schema))]

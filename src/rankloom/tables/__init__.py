@@ -1,4 +1,4 @@
-"""Users' files and the schema: one way in for every table."""
+"""Reading users' files into tables, and inferring what kind of field each column is."""
 
 from rankloom.tables.headers import MissingColumn, canonical
 from rankloom.tables.reader import TableSource, read_batches, read_table

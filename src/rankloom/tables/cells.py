@@ -1,23 +1,27 @@
-"""Numbers, dates and lists as people spell them. A whole column votes on its spelling."""
+"""Parsing numbers, dates and lists from text. The format is chosen per column, not per cell."""
 
 import ast
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, Literal, TypeAlias
+from typing import Any, NamedTuple
 
 import polars as pl
+import regex
 
-DecimalHint: TypeAlias = Literal[".", ",", "either"] | None  # what the rest of a file says of `1.234`
+from rankloom.tables.conventions import Precedent
 
 # Excel saves TRUE and FALSE in the language that it runs in.
 _YES = "true t yes y 是 wahr ja vrai oui verdadero sí vero sì verdadeiro sim waar prawda tak sant истина да"
 _NO = "false f no n 否 falsch nein faux non falso não onwaar nee fałsz nie falskt nej ложь нет"
 FLAG_WORDS = dict.fromkeys(_YES.split(), "1") | dict.fromkeys(_NO.split(), "0")
-_PLACEHOLDERS = ["na", "n/a", "#n/a", "#nv", "nan", "nat", "null", "none", "-", "–", "—", "\\n"]
+FLAGS = {word: float(flag) for word, flag in (FLAG_WORDS | {"1": "1", "0": "0"}).items()}
+PLACEHOLDERS = ["na", "n/a", "#n/a", "#nv", "nan", "nat", "null", "none", "-", "–", "—", "\\n"]
 
 _CURRENCY = r"\p{Sc}|元|EUR|USD|GBP|CHF|CNY|RMB|PLN|SEK|NOK|DKK|zł|Kč|kr\.?|Ft|lei"
 NUMBER_SHAPE = rf"^([\d\WeE]|{_CURRENCY})+$"
+PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(\.([0-9]{1,2}|[0-9]{4,}))?")  # It cannot be read in two ways.
+ITEM_NUMBER = r"^-?(0|[1-9][0-9]{0,30})(\.[0-9]+|,[0-9]{1,2})?$"
 _POINT_DECIMAL = r"^[+-]?(\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})?(\.\d*)?([eE][+-]?\d+)?$"
 _COMMA_DECIMAL = r"^[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d*)?([eE][+-]?\d+)?$"
 
@@ -37,6 +41,11 @@ DATE_SHAPE = (
     r"|\d\d?[ -][A-Za-z]{3,9}[ -]\d{2,4}|[A-Za-z]{3,9} \d\d?,? \d{4})([日 T,]|$)"
 )
 
+# A backslash keeps a comma within an item, and the semicolon of an entity parts nothing.
+SEPARATORS = {"|": r"\|", ",": r"(?<!\\),|[，、]", ";": r"(?<!&#?\w{1,31});|；"}
+LEVELS = {">": r"-?>+|[›»＞→]|&gt;", "/": r"[/>]"}
+_SEPARATORS = {mark: regex.compile(pattern) for mark, pattern in SEPARATORS.items()}
+
 
 class Ambiguous(Exception):
     """A column can be read in two ways."""
@@ -46,29 +55,60 @@ class Ambiguous(Exception):
         self.row = row
 
 
+def as_text(column: pl.Series) -> pl.Series:
+    """A whole number reads the same stored as 7, 7.0 or "7"."""
+    if column.dtype.is_float():
+        return column.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+    if column.dtype == pl.List:
+        return column.cast(pl.List(pl.String)).list.join(", ")
+    return column.cast(pl.String)
+
+
 def without_placeholders(text: pl.Series) -> pl.Series:
-    return text.set(text.str.to_lowercase().is_in(_PLACEHOLDERS).fill_null(False), None)
+    return text.set(text.str.to_lowercase().is_in(PLACEHOLDERS).fill_null(False), None)
+
+
+class DecimalHint(NamedTuple):
+    """What the rest of a file says about an ambiguous number such as `1.234`."""
+
+    marks: str = ""  # the decimal marks that other cells show beyond doubt, as `12,5` does
+    separator: str | None = None
+
+    @property
+    def mark(self) -> str | None:
+        """The one mark shown, if it is also the one that usually goes with the file's separator."""
+        return self.marks if (self.marks, self.separator) in ((",", ";"), (".", ",")) else None
+
+    @property
+    def allows_comma(self) -> bool:
+        return "," in self.marks or (self.separator == ";" and not self.marks)
+
+
+NO_HINT = DecimalHint()
 
 
 def decimal_hint(sample: Sequence[str], separator: str | None) -> DecimalHint:
-    """From some of a file's text cells. `12,5` settles `1.234` only if the separator agrees with it."""
+    """From a sample of a file's text cells."""
 
     def shows(mark: str, thousands: str) -> bool:
         certain = re.compile(rf"[^\w.,]*[\d{thousands}]*\d[{mark}](\d\d?|\d{{4,}})[^\w.,]*")
         return any(len(cell) < 40 and certain.fullmatch(cell) for cell in sample)
 
-    points, commas = shows(".", ","), shows(",", ".")
-    if separator == ";":
-        return "either" if points == commas else "," if commas else None
-    return "either" if commas else "." if points and separator == "," else None
+    return DecimalHint("." * shows(".", ",") + "," * shows(",", "."), separator)
 
 
-def parse_numbers(text: pl.Series, decimal: str | None, hint: DecimalHint = None) -> pl.Series:
-    """Floats, null where a cell is no number. `decimal` is the user's word, and overrules the column."""
-    if decimal != "," and hint in (None, "."):
+def parse_numbers(
+    text: pl.Series, decimal: str | None, hint: DecimalHint = NO_HINT, usual: Precedent[str] | None = None
+) -> tuple[pl.Series, str | None]:
+    """Floats, null where a cell is no number; and the decimal mark, if the reading depends on it.
+
+    The mark is the `decimal` setting, or else the one that reads more cells, or else the catalogue's
+    `usual` one, or else the one that the rest of the file shows.
+    """
+    if decimal != "," and not hint.allows_comma and not (usual and usual.choice == ","):
         plain = text.cast(pl.Float64, strict=False)
         if plain.is_finite().sum() == text.count():
-            return plain
+            return plain, "." if text.str.contains(".", literal=True).any() else None
     bare = (
         text.str.normalize("NFKC")
         .str.replace_all(rf"^({_CURRENCY})\s*|\s*({_CURRENCY}|%)$", "")
@@ -88,49 +128,82 @@ def parse_numbers(text: pl.Series, decimal: str | None, hint: DecimalHint = None
         return values.set(values.is_infinite().fill_null(False), None)
 
     point, comma = read(_POINT_DECIMAL, ","), read(_COMMA_DECIMAL, ".")
+    readings = {".": point, ",": comma}
     if decimal:
-        return point if decimal == "." else comma
-    if point.count() != comma.count():
-        return max(point, comma, key=pl.Series.count)
-    if hint in (".", ","):
-        return point if hint == "." else comma
-    differing = (point != comma).arg_true()
-    if len(differing) and (hint == "either" or "," in text[differing[0]]):
-        row = differing[0]
+        return readings[decimal], decimal
+    voted = None if point.count() == comma.count() else "." if point.count() > comma.count() else ","
+    if not len(differing := (point != comma).arg_true()):
+        return readings[voted or "."], voted
+    row = differing[0]
+    doubt = f"{text[row]!r} can mean {point[row]:g} or {comma[row]:g}."
+    mark = voted or hint.mark
+    if usual:
+        # The file's other columns are evidence only if all of the catalogue's columns used one mark.
+        shown = voted or (hint.marks if usual.is_unanimous and len(hint.marks) == 1 else usual.choice)
+        if shown == usual.choice:
+            mark = shown
+        elif usual.is_binding:
+            raise Ambiguous(
+                row,
+                f'{doubt} The engine\'s catalogue had the decimal mark "{usual.choice}", but other cells '
+                f'here have "{shown}". Write the numbers as the catalogue did, or give them as JSON numbers.',
+            )
+    if mark is None and (hint.allows_comma or "," in text[row]):
         raise Ambiguous(
-            row,
-            f"{text[row]!r} can mean {point[row]:g} or {comma[row]:g}. "
-            'Set decimal = "." or "," under [tables] in rankloom.toml, or save plain numbers.',
+            row, f'{doubt} Set decimal = "." or "," under [tables] in rankloom.toml, or save plain numbers.'
         )
-    return point
+    return readings[mark or "."], mark or "."
 
 
-def parse_dates(text: pl.Series, day_first: bool | None) -> pl.Series:
-    """Seconds since 1970, null where a cell is no date. A time without a zone is taken as UTC."""
-    if text.str.contains(_ISO_WITH_ZONE).all():  # as logs write them, by the million
-        return text.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", strict=False).dt.epoch("ms") / 1000
+def parse_dates(
+    text: pl.Series, day_first: bool | None, usual: Precedent[bool] | None = None
+) -> tuple[pl.Series, bool | None]:
+    """Seconds since 1970, null where a cell is no date; and whether days come first, if that matters.
+
+    A time without a zone is taken as UTC. The order is chosen as `parse_numbers` chooses a decimal mark.
+    """
+    if text.str.contains(_ISO_WITH_ZONE).all():  # a fast path for large click logs
+        return text.str.to_datetime("%Y-%m-%dT%H:%M:%S%.f%#z", strict=False).dt.epoch("ms") / 1000, None
     serials = text.str.replace(",", ".").cast(pl.Float64, strict=False)
     serials = serials.set(~serials.is_between(*SERIAL_DAYS).fill_null(False), None)
-    clean = _regular_dates(text)
+    clean = _normalized_dates(text)
     year_first = clean.str.contains(r"^\d{4}").fill_null(False)
     certain = _read_dates(clean.set(~year_first, None), _YEAR_FIRST)
     clean = clean.set(year_first, None)
     certain = certain.fill_null(_read_dates(clean, [*_NAMED_MONTH, "%d.%m.%Y"]))
     days, months = _read_dates(clean, _DAY_FIRST), _read_dates(clean, _MONTH_FIRST)
     if day_first is None:
-        differing = (days != months).arg_true()
-        if len(differing) and days.count() == months.count():
-            raise Ambiguous(
-                differing[0],
-                f"{text[differing[0]]!r} can be day first or month first. "
-                "Set day_first = true or false under [tables] in rankloom.toml, or write 2024-01-31.",
-            )
-        day_first = days.count() >= months.count()
-    return certain.fill_null(days if day_first else months).fill_null(serial_seconds(serials))
+        day_first = _date_order(text, days, months, usual)
+    seconds = certain.fill_null(months if day_first is False else days).fill_null(serial_seconds(serials))
+    return seconds, day_first
 
 
-def _regular_dates(text: pl.Series) -> pl.Series:
-    """Dates in few enough spellings to try each in turn; null where a cell looks like none."""
+def _date_order(
+    text: pl.Series, days: pl.Series, months: pl.Series, usual: Precedent[bool] | None
+) -> bool | None:
+    """Whether days come first, given the column as read in each order."""
+    voted = None if days.count() == months.count() else days.count() > months.count()
+    if not len(differing := (days != months).arg_true()):
+        return voted
+    doubt = f"{text[differing[0]]!r} can be day first or month first."
+    if voted is None and usual is None:
+        raise Ambiguous(
+            differing[0],
+            f"{doubt} Set day_first = true or false under [tables] in rankloom.toml, or write 2024-01-31.",
+        )
+    if usual and voted is None:
+        return usual.choice
+    if usual and usual.is_binding and voted != usual.choice:
+        raise Ambiguous(
+            differing[0],
+            f"{doubt} The engine's catalogue had the {'day' if usual.choice else 'month'} first, but other "
+            "cells here do not. Write the dates as 2024-01-31.",
+        )
+    return voted
+
+
+def _normalized_dates(text: pl.Series) -> pl.Series:
+    """Rewrites dates into the few formats that `_read_dates` tries; null where a cell is not date-like."""
     text = text.str.replace(COMPACT_DATE, "$1-$2-$3 $4:$5:$6").str.strip_suffix(" ::")
     text = text.set(~text.str.contains(DATE_SHAPE).fill_null(False), None)
     short_year = r"^(\d\d?[-/.](?:\d\d?|[A-Za-z]{3})[-/.])"
@@ -162,11 +235,17 @@ def _read_dates(text: pl.Series, layouts: list[str]) -> pl.Series:
     return seconds
 
 
-def split_list(cell: str | None) -> list[str]:
+def split_path(path: str, mark: str) -> list[str]:
+    return [level.strip() for level in re.split(LEVELS[mark], path) if level.strip()] or [path]
+
+
+def split_list(cell: str | None, separator: str = "|") -> list[str]:
     if cell is None:
         return []
     if not (cell.startswith("[") and cell.endswith("]")):
-        return cell.split("|")
+        if separator == "|":
+            return cell.split("|")
+        return [item.replace("\\,", ",") for item in _SEPARATORS[separator].split(cell)]
     for parse in json.loads, ast.literal_eval:  # The second is how pandas writes a list to CSV.
         try:
             return [str(item) for item in parse(cell) if item is not None]

@@ -17,7 +17,7 @@ from rankloom.tables.columns import column_from_values
 
 MAX_CELL_CHARACTERS = 1 << 24
 _BLOCK_CHARACTERS = 1 << 22
-_WIDEST_PLAIN = 64  # columns; the pattern of a wider row is too slow to pay
+_WIDEST_FAST_PATH = 64  # columns; checking wider rows with a regex costs more than Polars saves
 
 Row: TypeAlias = tuple[int, list[Any]]  # a line number and its cells
 
@@ -35,18 +35,18 @@ class Grid:
 
     @cached_property
     def names(self) -> list[str]:
-        """Without the empty ones that spare separators leave at the end."""
+        """The column names, without the empty ones that trailing separators leave."""
         names = [str(cell) for cell in self.header]
         return names[: max(at for at, name in enumerate(names) if name.strip()) + 1]
 
     @cached_property
-    def _joined_headers(self) -> list[list[Any]]:
-        """Files that were joined end to end repeat the header, each behind its byte-order mark."""
+    def _repeated_headers(self) -> list[list[Any]]:
+        """The header as concatenated files repeat it: with a byte-order mark before its first cell."""
         return [[form.format(self.header[0]), *self.header[1:]] for form in ("\ufeff{}", '\ufeff"{}"')]
 
     def block(self, rows: Iterable[Row]) -> Block:
         """Blank rows and repeats of the header are left out."""
-        width, headers = len(self.names), (self.header, *self._joined_headers)
+        width, headers = len(self.names), (self.header, *self._repeated_headers)
         rows = [row for row in rows if has_content(row[1]) and row[1] not in headers]
         for line, row in rows:
             if len(row) < width or (len(row) > width and has_content(row[width:])):
@@ -64,18 +64,21 @@ class Grid:
     def delimited(self, start: str, text: IO[str], separator: str, line: int) -> Iterator[Block]:
         """`start` holds whole lines that were already taken from `text`; the first of them is `line`.
 
-        Python's `csv` defines the meaning. Polars parses the stretches on which the two cannot differ.
+        Python's `csv` module is the reference. Polars, which is faster, parses the blocks that are
+        simple enough for both to give the same result.
         """
         while content := start + text.read(_BLOCK_CHARACTERS) + text.readline():
-            if (columns := self._plain(content, separator)) is not None:
+            if (columns := self._parse_with_polars(content, separator)) is not None:
                 count = len(columns[0])
                 yield Block(columns, np.arange(line, line + count))
             else:
-                rows, count = self._parsed(content, text, separator, line)
+                rows, count = self._parse_with_csv(content, text, separator, line)
                 yield self.block(rows)
             start, line = "", line + count
 
-    def _parsed(self, content: str, rest: IO[str], separator: str, line: int) -> tuple[list[Row], int]:
+    def _parse_with_csv(
+        self, content: str, rest: IO[str], separator: str, line: int
+    ) -> tuple[list[Row], int]:
         """The rows that begin in `content`, and how many lines they took. The last may run on into `rest`."""
         lines, rows, taken = list(io.StringIO(content, newline="")), [], 0
         parser = csv.reader(chain(lines, rest), delimiter=separator, strict=True, skipinitialspace=True)
@@ -90,21 +93,25 @@ class Grid:
             ) from None
         return rows, taken
 
-    def _plain(self, content: str, separator: str) -> list[pl.Series] | None:
-        """The columns, if each line is one full row whose cells are bare or wholly quoted."""
+    def _parse_with_polars(self, content: str, separator: str) -> list[pl.Series] | None:
+        """The fast path. None unless each line is one full row whose cells are unquoted or wholly quoted."""
         width = len(self.header)
-        if not 1 < width <= _WIDEST_PLAIN or width > len(self.names) or len(content) > MAX_CELL_CHARACTERS:
+        if (
+            not 1 < width <= _WIDEST_FAST_PATH
+            or width > len(self.names)
+            or len(content) > MAX_CELL_CHARACTERS
+        ):
             return None
         mark = re.escape(separator) if separator == "|" else separator
         cell = rf'(?:[^"{mark}\r\n ][^"{mark}\r\n]*|"(?:[^"\r\n]|"")*")?'
         if not pl.Series([content]).str.contains(rf"\A(?:{cell}(?:{mark}{cell}){{{width - 1}}}\r?\n)*\z")[0]:
             return None
-        # Under a header of our own, the first row cannot be taken for a byte-order mark or a zip's magic.
+        # A dummy header keeps Polars from taking the first row's bytes for a byte-order mark or a zip file.
         headed = f"{separator.join(map(str, range(width)))}\n{content}".encode()
         frame = pl.read_csv(headed, separator=separator, infer_schema=False).fill_null("")
         first = frame.to_series()
         if (first.str.strip_chars() == "").any() or first.is_in(
-            [self.header[0], self._joined_headers[0][0]]
+            [self.header[0], self._repeated_headers[0][0]]
         ).any():
             return None  # perhaps a blank row, or the header again
         return frame.get_columns()

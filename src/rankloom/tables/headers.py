@@ -9,9 +9,10 @@ import numpy as np
 import polars as pl
 
 from rankloom._errors import InputError
+from rankloom.tables.columns import MIXED
 from rankloom.tables.table import Table
 
-Required: TypeAlias = Sequence[str | tuple[str, ...]]  # of a tuple of names, any one will do
+Required: TypeAlias = Sequence[str | tuple[str, ...]]  # a tuple means any one of its names
 
 MAX_COLUMNS = 10_000
 _BEIR_NAMES = {"id": {"_id": "id"}, "query": {"_id": "query_id", "text": "query"}}
@@ -20,7 +21,9 @@ _CAMEL_CASE = {f"{of}id": f"{of}_id" for of in ("doc", "query", "search", "sessi
 
 def canonical(name: object) -> str:
     """The name under which a column is known: `Doc ID`, `doc-id` and `doc_id` are one."""
-    return re.sub(r"[\s\-]+", "_", str(name).strip().lower())
+    plain = re.sub(r"[\s\-]+", "_", str(name).strip().lower())
+    # Polars takes a name of the form ^...$ for a regular expression, even in the methods of one column.
+    return f"{plain}_" if plain.startswith("^") and plain.endswith("$") else plain
 
 
 class MissingColumn(InputError):
@@ -31,11 +34,20 @@ class MissingColumn(InputError):
         self.found = found
 
 
-class Layout:
-    """What is asked of one table. `renames` maps our name for a column to the user's."""
+class HeaderRules:
+    """The columns that a table must have. `renames` maps our name for a column to the user's.
 
-    def __init__(self, name: str, required: Required, renames: Mapping[str, str]) -> None:
-        self.name, self.required = name, required
+    A column that matches `id_names` does in place of `id`; the caller then makes the ids.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        required: Required,
+        renames: Mapping[str, str],
+        id_names: re.Pattern[str] | None = None,
+    ) -> None:
+        self.name, self.required, self._id_names = name, required, id_names
         self._ours = {canonical(theirs): our for our, theirs in renames.items()}
         if "query" in required:
             self._ours = {
@@ -45,10 +57,21 @@ class Layout:
     def is_header(self, row: Sequence[Any]) -> bool:
         return not self._missing(self._names(row))
 
-    def find_header(self, rows: Sequence[tuple[int, Sequence[Any]]]) -> int:
-        """Which of these numbered rows it is. Of several readings of one line, the widest wins."""
+    def id_column(self, names: Sequence[str]) -> str | None:
+        """`id`, or else the first column that may do in its place."""
+        if "id" in names:
+            return "id"
+        return next(filter(self._id_names.fullmatch, names), None) if self._id_names else None
 
-        def merit(at: int) -> tuple[int, bool, int, int]:
+    def may_be_header(self, row: Sequence[Any]) -> bool:
+        """Whether the row has a column that does in place of `id`. A lone cell is more likely a title."""
+        names = self._names(row)
+        return len(names) > 1 and self.id_column(names) not in ("id", None)
+
+    def find_header(self, rows: Sequence[tuple[int, Sequence[Any]]]) -> int:
+        """The header's index among (line, cells) rows. For one line, the split with most cells wins."""
+
+        def header_score(at: int) -> tuple[int, bool, int, int]:
             line, names = rows[at][0], self._names(rows[at][1])
             missing = len(self._missing(names))
             # A message about a missing column should list the header, not the title above it.
@@ -56,16 +79,23 @@ class Layout:
 
         if not rows:
             raise InputError(f"{self.name} is empty. It needs a header and at least one row.")
-        best = max(range(len(rows)), key=merit)
+        best = max(range(len(rows)), key=header_score)
+        if others := [at for at, (_, cells) in enumerate(rows) if self.may_be_header(cells)]:
+            widths = {at: len(self._names(rows[at][1])) for at in (best, *others)}
+            # Two cells above a table are often a label and its value, such as "Store ID" and 12.
+            other = max(others, key=lambda at: (widths[at] > 2, -rows[at][0], widths[at]))
+            # A cell "ID" below a header that is as wide is data, such as the code of Idaho.
+            is_above = rows[other][0] < rows[best][0] and widths[other] >= widths[best]
+            best = other if is_above or not self.is_header(rows[best][1]) else best
         self._check_required(self._names(rows[best][1]))
         self.check_width(len(rows[best][1]))
         return best
 
     def table(self, pairs: Sequence[tuple[Any, pl.Series]], lines: np.ndarray, unit: str) -> Table:
-        """From each column's name, as the user spells it, and its values."""
+        """Builds a table from (name, values) pairs, with the names as the user spells them."""
         if not len(lines):
             raise InputError(f"{self.name} is empty: there are no rows.")
-        # A column without a name is a data frame's index, or the trace of a spare separator.
+        # A column without a name is a data frame's index, or comes from a trailing separator.
         pairs = [(str(name).strip(), column) for name, column in pairs if str(name).strip()]
         names = self._names([name for name, _ in pairs])
         if repeated := [name for name, count in Counter(names).items() if count > 1]:
@@ -73,7 +103,10 @@ class Layout:
         self._check_required(names)
         frame = pl.DataFrame([column.alias(name) for name, (_, column) in zip(names, pairs, strict=True)])
         spellings = {name: spelling for name, (spelling, _) in zip(names, pairs, strict=True)}
-        return Table(frame, self.name, lines, unit, spellings)
+        mixed = frozenset(name for name, (_, each) in zip(names, pairs, strict=True) if each.name == MIXED)
+        table = Table(frame, self.name, lines, unit, spellings, mixed_columns=mixed)
+        table.refuse_distant_dates()
+        return table
 
     def check_width(self, width: int) -> None:
         if width > MAX_COLUMNS:
@@ -91,7 +124,7 @@ class Layout:
         return [choice for choice in choices if not any(name in names for name in choice)]
 
     def _check_required(self, names: list[str]) -> None:
-        if missing := self._missing(names):
+        if missing := self._missing([*names, "id"] if self.id_column(names) else names):
             raise MissingColumn(
                 f"{lacks_column(self.name, missing[0], names)} Rename the column, "
                 f'or set {missing[0][0]} = "its name" under [columns] in rankloom.toml.',

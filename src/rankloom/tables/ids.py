@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
@@ -12,6 +13,12 @@ from rankloom.tables.table import Table, first_true
 
 ROUNDED = r"^\d([.,]\d{1,5})?E\+\d\d$"
 _WHOLE_NUMBER = r"^0*(\d+)(?:[.,]0+)?$"
+
+
+def with_ids(table: Table, ids: pl.Series) -> Table:
+    """The table with `ids` for the rows that have no id of their own."""
+    ids = table.text("id").fill_null(ids) if "id" in table.columns else ids
+    return replace(table.with_column("id", ids), spellings={"id": "id"} | table.spellings)
 
 
 def rounding_advice(doc_id: str | None) -> str:
@@ -36,7 +43,10 @@ class KnownIds:
         return self._ids[0] if len(self._ids) else ""
 
     def places(self, table: Table) -> np.ndarray:
-        """Of each row's `doc_id`, or -1. `7`, `7.0` and `007` find each other where only one is an id."""
+        """The catalogue position of each row's `doc_id`, or -1 if it is unknown.
+
+        `7`, `7.0` and `007` match each other if exactly one of them is in the catalogue.
+        """
         named = table.text("doc_id")
         if not len(self._ids):
             return np.full(len(named), -1, np.int32)

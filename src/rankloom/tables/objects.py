@@ -8,13 +8,13 @@ from typing import IO, Any
 import numpy as np
 
 from rankloom._errors import InputError
-from rankloom.tables.columns import column_from_values
-from rankloom.tables.headers import Layout, canonical
+from rankloom.tables.columns import scattered_column
+from rankloom.tables.headers import HeaderRules, canonical
 from rankloom.tables.table import Table
 
 
 def json_records(text: IO[str], name: str) -> tuple[Iterator[tuple[int, Any]], str]:
-    """The numbered values of JSON Lines or of one array, and what the numbers count."""
+    """The numbered records of JSON Lines or of a JSON array, and their unit: "line" or "item"."""
 
     def parse(content: str, line: int) -> Any:
         try:
@@ -36,37 +36,33 @@ def json_records(text: IO[str], name: str) -> tuple[Iterator[tuple[int, Any]], s
 
 
 def object_tables(
-    numbered: Iterator[tuple[int, Any]], unit: str, layout: Layout, rows: int
+    numbered: Iterator[tuple[int, Any]], unit: str, rules: HeaderRules, rows: int
 ) -> Iterator[Table]:
-    yield _table_of(islice(numbered, rows), unit, layout)
+    yield _table_of(islice(numbered, rows), unit, rules)
     for first in numbered:
-        yield _table_of(chain([first], islice(numbered, rows - 1)), unit, layout)
+        yield _table_of(chain([first], islice(numbered, rows - 1)), unit, rules)
 
 
-def _table_of(numbered: Iterable[tuple[int, Any]], unit: str, layout: Layout) -> Table:
-    columns: dict[str, list[Any]] = {}
+def _table_of(numbered: Iterable[tuple[int, Any]], unit: str, rules: HeaderRules) -> Table:
+    columns: dict[str, dict[int, Any]] = {}  # each one's values by row
     spellings: dict[str, str] = {}
     keys: dict[str, str] = {}
     lines: list[int] = []
     for number, record in numbered:
         if not isinstance(record, Mapping):
-            raise InputError(f'{layout.name}, {unit} {number}: expected an object such as {{"id": ...}}.')
+            raise InputError(f'{rules.name}, {unit} {number}: expected an object such as {{"id": ...}}.')
         for name, value in _flatten(record):
             if name not in keys:
                 keys[name] = canonical(name)
                 spellings.setdefault(keys[name], name)
-                layout.check_width(len(spellings))
-            column = columns.setdefault(keys[name], [])
-            if len(column) > len(lines):
-                raise InputError(f"{layout.name}, {unit} {number}: `{name}` appears twice. Rename one.")
-            column.extend([None] * (len(lines) - len(column)))
-            column.append(value)
+                rules.check_width(len(spellings))
+            column = columns.setdefault(keys[name], {})
+            if len(lines) in column:
+                raise InputError(f"{rules.name}, {unit} {number}: `{name}` appears twice. Rename one.")
+            column[len(lines)] = value
         lines.append(number)
-    pairs = [
-        (spellings[key], column_from_values(values + [None] * (len(lines) - len(values))))
-        for key, values in columns.items()
-    ]
-    return layout.table(pairs, np.array(lines, np.int64), unit)
+    pairs = [(spellings[key], scattered_column(values, len(lines))) for key, values in columns.items()]
+    return rules.table(pairs, np.array(lines, np.int64), unit)
 
 
 def _flatten(record: Mapping[Any, Any]) -> Iterator[tuple[str, Any]]:

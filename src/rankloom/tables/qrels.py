@@ -20,7 +20,7 @@ _TOPIC = re.compile(
 
 
 def beir_file(path: Path, part: str) -> Path:
-    """Of a BEIR folder, the `corpus`, or the qrels of `train` or `test`. Any other path stays as it is."""
+    """A BEIR folder's file for `part`: "corpus", "train" or "test". Any other path is returned as it is."""
     corpus = next(iter(sorted(path.glob("corpus.jsonl*"))), None) if path.is_dir() else None
     if corpus is None or part == "corpus":
         return corpus or path
@@ -31,7 +31,7 @@ def beir_file(path: Path, part: str) -> Path:
 
 
 def read_qrels(path: Path, encoding: str | None) -> Table | None:
-    """As `query_id`, `query`, `doc_id` and `grade`; None if this is some other file."""
+    """A table of `query_id`, `query`, `doc_id` and `grade`; None if the file is not qrels."""
     if not path.is_file() or suffix_of(path) in STRUCTURED_SUFFIXES:
         return None
     with opened_text(path, encoding) as text:
@@ -87,7 +87,7 @@ def _queries_beside(qrels: Path) -> Path:
 
 
 def _read_queries(path: Path, encoding: str | None) -> dict[str, str]:
-    """From BEIR's JSON Lines, TREC's topics, or lines of an id, a tab and the text."""
+    """Query text by id, from BEIR's JSON Lines, TREC topics, or tab-separated lines."""
     with opened_text(path, encoding) as text:
         if suffix_of(path) in JSON_SUFFIXES:
             records = [record for _, record in json_records(text, str(path))[0] if isinstance(record, dict)]

@@ -1,10 +1,12 @@
-"""Read CSV, TSV, JSON Lines, Parquet, xlsx, a list of dicts or a data frame into a `Table`."""
+"""Read CSV, TSV, JSON Lines, Parquet, xlsx, XML, a list of dicts or a data frame into a `Table`."""
 
+import io
 import os
+import re
 import sys
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, cast
 
 import numpy as np
 import polars as pl
@@ -14,12 +16,14 @@ from rankloom._text_files import (
     JSON_SUFFIXES,
     PARQUET_SUFFIXES,
     WORKBOOK_SUFFIXES,
+    XML_SUFFIXES,
     opened,
     opened_text,
     suffix_of,
 )
 from rankloom.tables.columns import column_from_values, plain_columns
-from rankloom.tables.headers import Layout, Required
+from rankloom.tables.feeds import MAX_FILE_BYTES, XML_START, feed_records
+from rankloom.tables.headers import HeaderRules, Required
 from rankloom.tables.objects import json_records, object_tables
 from rankloom.tables.qrels import beir_file, read_qrels
 from rankloom.tables.sheets import delimited_tables, workbook_table
@@ -35,12 +39,16 @@ def read_table(
     *,
     renames: Mapping[str, str] | None = None,
     name: str = "the table",
+    id_names: re.Pattern[str] | None = None,
 ) -> Table:
     """Read `source`, whose header is the first row that holds all of the `required` columns.
 
     `renames` maps our name for a column to the user's. `name` stands for an in-memory source in errors.
+    A table may lack a required `id` if it has a column that matches `id_names`.
     """
-    (table,) = read_batches(source, required, encoding, renames=renames, name=name, rows=sys.maxsize)
+    (table,) = read_batches(
+        source, required, encoding, renames=renames, name=name, id_names=id_names, rows=sys.maxsize
+    )
     return table
 
 
@@ -51,6 +59,7 @@ def read_batches(
     *,
     renames: Mapping[str, str] | None = None,
     name: str = "the table",
+    id_names: re.Pattern[str] | None = None,
     rows: int,
 ) -> Iterator[Table]:
     """As `read_table`, about `rows` at a time. Only a workbook or a JSON array is held whole.
@@ -60,42 +69,50 @@ def read_batches(
     is_file = isinstance(source, str | os.PathLike)
     if is_file and Path(source).is_dir():
         source = beir_file(Path(source), "test" if "query" in required else "corpus")
-    layout = Layout(os.fspath(source) if is_file else name, required, renames or {})
+    rules = HeaderRules(os.fspath(source) if is_file else name, required, renames or {}, id_names)
     try:
         yield from (
-            _of_file(Path(source), encoding, layout, rows) if is_file else _of_data(source, layout, rows)
+            _read_file(Path(source), encoding, rules, rows)
+            if is_file
+            else _read_in_memory(source, rules, rows)
         )
     except UnicodeEncodeError as error:
         raise InputError(
-            f"In {layout.name}, {error.object[:60]!a} is not valid Unicode. Correct it."
+            f"In {rules.name}, {error.object[:60]!a} is not valid Unicode. Correct it."
         ) from None
 
 
-def _of_file(path: Path, encoding: str | None, layout: Layout, rows: int) -> Iterator[Table]:
+def _read_file(path: Path, encoding: str | None, rules: HeaderRules, rows: int) -> Iterator[Table]:
     suffix = suffix_of(path)
-    if "query" in layout.required and (qrels := read_qrels(path, encoding)) is not None:
+    if "query" in rules.required and (qrels := read_qrels(path, encoding)) is not None:
         yield qrels
     elif suffix in PARQUET_SUFFIXES:
         with opened(path) as binary:
             source = binary.read() if path.suffix.lower() == ".gz" or not path.is_file() else path
         try:
-            yield from _of_frame(pl.scan_parquet(source, glob=False), layout, rows)
+            yield from _read_frame(pl.scan_parquet(source, glob=False), rules, rows)
         except pl.exceptions.PolarsError as error:
             raise InputError(f"{path} is damaged, or is not Parquet ({error}). Write it again.") from None
     elif suffix in WORKBOOK_SUFFIXES:
         with opened(path) as binary:
-            yield workbook_table(binary.read(), layout)
+            yield workbook_table(binary.read(), rules)
     else:
         with opened_text(path, encoding, newline="") as text:
+            undecoded = cast(io.BufferedReader, text.buffer)
             if suffix in JSON_SUFFIXES:
-                yield from object_tables(*json_records(text, layout.name), layout, rows)
+                yield from object_tables(*json_records(text, rules.name), rules, rows)
+            elif suffix in XML_SUFFIXES or XML_START.match(undecoded.peek()):
+                if path.stat().st_size > MAX_FILE_BYTES:
+                    raise InputError(f"{path} is over the limit of {MAX_FILE_BYTES:,} bytes. Split it.")
+                records = feed_records(text if encoding else undecoded, rules.name)
+                yield from object_tables(records, "line", rules, rows)
             else:
-                yield from delimited_tables(text, layout, rows)
+                yield from delimited_tables(text, rules, rows)
 
 
-def _of_data(source: Any, layout: Layout, rows: int) -> Iterator[Table]:
+def _read_in_memory(source: Any, rules: HeaderRules, rows: int) -> Iterator[Table]:
     if isinstance(source, pl.DataFrame | pl.LazyFrame):
-        return _of_frame(source.collect() if isinstance(source, pl.LazyFrame) else source, layout, rows)
+        return _read_frame(source.collect() if isinstance(source, pl.LazyFrame) else source, rules, rows)
     if hasattr(source, "notna"):  # pandas, without importing it or needing Arrow
         pairs = [
             (name, column_from_values(column.astype(object).where(column.notna(), None).tolist()))
@@ -104,18 +121,18 @@ def _of_data(source: Any, layout: Layout, rows: int) -> Iterator[Table]:
     elif isinstance(source, Mapping):
         pairs = [(name, column_from_values(values)) for name, values in source.items()]
         if len({len(column) for _, column in pairs}) > 1:
-            raise InputError(f"The columns of {layout.name} differ in length. Pass a list of dicts.")
+            raise InputError(f"The columns of {rules.name} differ in length. Pass a list of dicts.")
     elif isinstance(source, Iterable):
-        return object_tables(enumerate(source, 1), "row", layout, rows)
+        return object_tables(enumerate(source, 1), "row", rules, rows)
     else:
-        raise InputError(f"Give {layout.name} as a path, a list of dicts or a data frame.")
-    return iter([layout.table(pairs, np.arange(len(pairs[0][1]) if pairs else 0) + 1, "row")])
+        raise InputError(f"Give {rules.name} as a path, a list of dicts or a data frame.")
+    return iter([rules.table(pairs, np.arange(len(pairs[0][1]) if pairs else 0) + 1, "row")])
 
 
-def _of_frame(frame: pl.DataFrame | pl.LazyFrame, layout: Layout, rows: int) -> Iterator[Table]:
+def _read_frame(frame: pl.DataFrame | pl.LazyFrame, rules: HeaderRules, rows: int) -> Iterator[Table]:
     height = frame.select(pl.len()).collect().item() if isinstance(frame, pl.LazyFrame) else len(frame)
     for start in range(0, max(height, 1), rows):
         part = frame.slice(start, min(rows, height))
         part = part.collect() if isinstance(part, pl.LazyFrame) else part
         pairs = [pair for column in part for pair in plain_columns(column)]
-        yield layout.table(pairs, np.arange(len(part)) + start + 1, "row")
+        yield rules.table(pairs, np.arange(len(part)) + start + 1, "row")
