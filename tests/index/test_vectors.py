@@ -5,7 +5,10 @@ from hypothesis import strategies as st
 
 from rankloom import InputError
 from rankloom._arrays import unit_rows
-from rankloom.index.subset import Subset
+from rankloom.index.batch_scan import nearest_rows
+from rankloom.index.codes import Codes, best_by_codes
+from rankloom.index.exact import best_among
+from rankloom.index.subset import Subset, mask_of
 from rankloom.index.vectors import Truth, VectorIndex, build_vector_index
 from rankloom.settings.index import IndexSettings
 
@@ -43,11 +46,22 @@ def test_an_exact_scan_equals_sorting_every_cosine(seed, count, queries, k, filt
         assert mask[rows.row(query)].all()
 
 
+@given(st.integers(0, 999), st.sampled_from([1, 7, 32, 100]), st.integers(1, 60), st.sampled_from([1e-3, 1]))
+def test_a_scan_of_bytes_finds_what_a_scan_of_floats_does(seed, dimension, k, spread):
+    random = np.random.default_rng(seed)
+    vectors = unit_rows(1 + spread * random.normal(size=(203, dimension))).astype(np.float32)
+    asked, vectors, rows = vectors[:3] * np.float32([[1], [0], [-1]]), vectors[3:], np.arange(0, 200, 3)
+    fast = best_by_codes(asked, vectors, *Codes.of(vectors), rows, k)
+    slow = best_among(asked, vectors, rows[None], mask_of(None), k)
+    assert [each.tolist() for each in fast] == [each.tolist() for each in slow[:3]]
+
+
+@pytest.mark.slow
 def test_the_recall_target_holds_on_other_queries_with_exact_cosines(index):
     rows, scores = index.nearest(QUERIES, 10)
     np.testing.assert_allclose(scores, COSINES[rows.owners, rows.values], atol=1e-6)
     assert (scores.reshape(-1, 10) >= np.sort(COSINES)[:, -10, None] - 1e-6).mean() >= 0.95
-    assert index.finder is not None
+    assert index.ann is not None
 
 
 @pytest.mark.parametrize("allowed_count", [0, 5, 150, 3000])
@@ -123,3 +137,11 @@ def test_identical_vectors_can_be_indexed():
 def test_a_factory_string_that_cannot_work_is_refused(factory):
     with pytest.raises(InputError, match="Faiss cannot build"):
         build_vector_index(VECTORS, TUNING, IndexSettings(factory=factory), 0)
+
+
+@pytest.mark.parametrize(("rows", "k"), [(1, 1), (50, 50), (5000, 1), (5000, 120)])
+def test_a_batch_scan_equals_a_stable_sort_of_all_products(rows, k):
+    random = np.random.default_rng(0)  # Whole numbers: their products are exact, and often tie.
+    queries, vectors = (random.integers(-3, 4, (count, 5)).astype(np.float32) for count in (300, rows))
+    expected = np.argsort(-(queries @ vectors.T), axis=1, kind="stable")[:, :k]
+    assert (nearest_rows(queries, vectors, k) == expected).all()

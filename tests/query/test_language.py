@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from rankloom import InputError, Where
-from rankloom.index.expressions import And, Nearest, Or, Range, Term, parse
+from rankloom.query.expressions import And, Nearest, Or, Range, Term, parse
 from rankloom.records import value_hashes
 from rankloom.tables.schema import Field, Schema
 from rankloom.text import Analyzer
@@ -31,7 +31,7 @@ def read(source):
         ('(term brand:"acme)', 13, "quotation mark"),
         ("brand:acme", 1, "in brackets"),
         ("(term brand:a) (term brand:b)", 16, "already ended"),
-        ("(and (xor))", 7, "and, or, not, term, range, near, nn"),
+        ("(and (xor))", 7, "and, or, not, term, range, near, has, nn"),
         ("(and ())", 6, "starts with one of"),
         ("(and brand:a)", 6, "in brackets"),
         ("(not (and) (and))", 1, "one clause"),

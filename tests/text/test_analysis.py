@@ -6,12 +6,13 @@ from hypothesis import strategies as st
 
 import rankloom
 from rankloom.text import Analyzer, guess_language
-from rankloom.text.analyzer import split_words
 from rankloom.text.ngrams import character_grams, search_terms, whole_numbers, word_grams
+from rankloom.text.tokens import term_for
+from rankloom.text.words import split_words
 
 
 def tokens(text, language="english"):
-    return Analyzer(language).analyze([text]).tokens.values.tolist()
+    return list(map(term_for, Analyzer(language).analyze([text]).tokens.values.tolist()))
 
 
 @pytest.mark.parametrize(
@@ -46,7 +47,7 @@ def test_a_batch_equals_its_texts_one_by_one(texts):
     batch = Analyzer("none").analyze(texts)
     for at, text in enumerate(texts):
         words = split_words(text)
-        assert batch.tokens.row(at).tolist() == tokens(text, "none")
+        assert list(map(term_for, batch.tokens.row(at).tolist())) == tokens(text, "none")
         assert len(batch.tokens.row(at)) == len(words)
         assert "".join(map(chr, batch.spelling.row(at))) == " ".join(["", *words, ""])[:160]
 
@@ -69,10 +70,10 @@ def test_whole_numbers_are_the_runs_of_digits(texts):
         assert numbers.row(at).tolist() == [int(run) for run in re.findall(r"\d+", text)]
 
 
-def test_only_unspaced_scripts_get_pairs_as_terms():
-    analyzed = Analyzer().analyze(["red shoe", "红色鞋"]).tokens
-    assert search_terms(analyzed).lengths.tolist() == [2, 5]
-    assert word_grams(analyzed).lengths.tolist() == [3, 5]
+def test_pairs_are_terms_in_unspaced_scripts_beside_numbers_and_where_tied():
+    analyzed = Analyzer().analyze(["red shoe", "红色鞋", "red shoe 42", "wi-fi plug"]).tokens
+    assert search_terms(analyzed).lengths.tolist() == [2, 5, 4, 4]
+    assert word_grams(analyzed).lengths.tolist() == [3, 5, 5, 5]
 
 
 def test_language_follows_the_catalogue():

@@ -1,18 +1,28 @@
-"""Which documents of an embedded snapshot match an expression, and in what order to find out."""
+"""Which documents of some segments match an expression, and in what order to find out."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from rankloom._jit import kernel
-from rankloom.index.expressions import And, Expression, Near, Nearest, Not, Or, Range, Term, nn_clauses
 from rankloom.index.segment import Segment, field_terms, field_values
+from rankloom.index.segment_set import SegmentSet
 from rankloom.index.vectors import RADIUS_TOLERANCE
-
-if TYPE_CHECKING:
-    from rankloom.stores.snapshot import EmbeddedSnapshot
+from rankloom.query.expressions import (
+    And,
+    Expression,
+    Has,
+    Near,
+    Nearest,
+    Not,
+    Or,
+    Range,
+    Standing,
+    Term,
+    nn_clauses,
+)
+from rankloom.text import hash_text
 
 EARTH_RADIUS_KM = 6371.0
 
@@ -36,7 +46,7 @@ def in_running_order(clauses: Iterable[Expression]) -> tuple[list[Expression], l
 class Planner:
     """A mask has one bool per doc of the snapshot. A scope is a mask of live docs, or None for all docs."""
 
-    snapshot: "EmbeddedSnapshot"
+    snapshot: SegmentSet
     vectors: Mapping[str, np.ndarray]  # the query, (1, d), under each embedding that the expression names
 
     def run(self, expression: Expression, scope: np.ndarray | None, negated: bool = False) -> np.ndarray:
@@ -44,6 +54,8 @@ class Planner:
         match expression:
             case And(clauses):
                 return self._conjunction(clauses, scope, negated)
+            case Standing(clauses):
+                matches = self.snapshot.standing.of(expression, lambda: self.run(Or(clauses), None)).copy()
             case Or(clauses):
                 matches = np.zeros(self.snapshot.size, bool)
                 for clause in clauses:
@@ -53,6 +65,8 @@ class Planner:
                 matches = ~self.run(clause, scope, True)
             case Nearest():
                 return self._nearest(expression, scope, negated)
+            case Has(field):
+                matches = self.snapshot.columns.filled(field)
             case _:
                 parts = [_leaf(expression, segment) for segment in self.snapshot.segments]
                 matches = parts[0] if len(parts) == 1 else np.concatenate(parts)
@@ -97,6 +111,10 @@ class Planner:
 
 
 def _leaf(clause: Term | Range | Near, segment: Segment) -> np.ndarray:
+    if isinstance(clause, Range) and clause.is_keyed:
+        fields, numbers = segment.records.keyed["number_fields"], segment.records.keyed["numbers"]
+        is_asked = fields.values == np.uint64(hash_text(clause.field))
+        return numbers.keep(is_asked & _between(numbers.values, clause.low, clause.high)).lengths > 0
     if isinstance(clause, Range):
         return _between(segment.records.numbers[clause.field], clause.low, clause.high)
     if isinstance(clause, Near):

@@ -1,7 +1,7 @@
 """An inverted index."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -9,6 +9,8 @@ from rankloom._arrays import Ragged
 from rankloom._jit import kernel, small_kernel
 from rankloom.index import bm25
 from rankloom.index.subset import Subset, mask_of
+
+_SAVED = "terms", "offsets", "docs", "frequencies", "lengths", "documents", "peaks", "average_length"
 
 
 class Postings(NamedTuple):
@@ -44,6 +46,18 @@ class Postings(NamedTuple):
         return cls(
             terms, by_term.indptr.astype(np.int64), docs, frequencies, own, len(lengths), peaks, average
         )
+
+    def unscored(self) -> "Postings":
+        """Without what only `top_k` reads, which is three bytes in seven."""
+        unread = {name: getattr(self, name)[:0].copy() for name in ("frequencies", "lengths", "peaks")}
+        return self._replace(**unread)
+
+    def to_tree(self) -> dict[str, Any]:
+        return dict(zip(_SAVED, self, strict=True))
+
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any]) -> "Postings":
+        return cls._make(tree[name] for name in _SAVED)
 
     def document_frequencies(self, terms: np.ndarray) -> np.ndarray:
         return span_sizes(self.terms, self.offsets, terms)
@@ -126,8 +140,10 @@ def spans(terms: np.ndarray, offsets: np.ndarray, wanted: np.ndarray) -> tuple[n
 @small_kernel
 def span_sizes(terms: np.ndarray, offsets: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """As `spans`, but (n,) how many postings each has."""
-    starts, ends = spans(terms, offsets, wanted)
-    return ends - starts
+    sizes = find_hashes(terms, wanted)
+    for at, row in enumerate(sizes):
+        sizes[at] = offsets[row + 1] - offsets[row] if row >= 0 else 0
+    return sizes
 
 
 @kernel

@@ -1,26 +1,34 @@
 """An immutable set of documents with its postings and vector indexes, and which of them are deleted."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 
 from rankloom._arrays import Ragged
 from rankloom._jit import small_kernel
 from rankloom._storage import load_tree, save_tree
+from rankloom.index.columns import Ordinals
 from rankloom.index.postings import Postings, find_hashes, sorted_distinct, span_sizes
 from rankloom.index.subset import Subset, mask_of
-from rankloom.index.vectors import VectorIndex
+from rankloom.index.vectors import VectorIndex, indexes_from_tree, indexes_to_tree
+from rankloom.index.vocabulary import Vocabulary, WordCounts
 from rankloom.records import Records
-from rankloom.text import hash_text
-from rankloom.text.hashing import salted
+from rankloom.text import hash_text, hash_texts
+from rankloom.text.analyzer import Entry
+from rankloom.text.hashing import combine, salted
+from rankloom.text.names import INDEXED
 from rankloom.text.ngrams import search_terms
 
 _TITLE_WEIGHT = 2
+_NARROWINGS_KEPT = 4
+_SAVED_DELETIONS = "live", "terms", "offsets", "total_length", "field_lengths"
+
+Counted = Literal["text", "fields", "word_counts"]  # the parts of a segment that count terms
 
 
 @cache
@@ -33,6 +41,25 @@ def field_terms(name: str, terms: np.ndarray) -> np.ndarray:
     return salted(terms, _salt(name))
 
 
+def terms_by_field(names: tuple[str, ...], terms: np.ndarray) -> np.ndarray:
+    """`field_terms` of one field after another."""
+    return _salted_by_each(_salts(names), terms)
+
+
+@cache
+def _salts(names: tuple[str, ...]) -> np.ndarray:
+    return hash_texts(names)
+
+
+@small_kernel
+def _salted_by_each(salts: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """salts (f,) and terms (t,) uint64 -> (f * t,)."""
+    result = np.empty(len(salts) * len(terms), np.uint64)
+    for at in range(len(result)):
+        result[at] = combine(salts[at // len(terms)], terms[at % len(terms)])
+    return result
+
+
 def field_values(name: str, values: np.ndarray) -> np.ndarray:
     """Whole categories or list items as `Segment.fields` holds them."""
     return salted(values, _salt(name) + np.uint64(1))
@@ -40,8 +67,7 @@ def field_values(name: str, values: np.ndarray) -> np.ndarray:
 
 def text_bags(records: Records, title: str) -> Ragged:
     """Each document's terms as `Segment.text` counts them, with repeats."""
-    terms = _search_terms(records)
-    weighted = zip(terms.values(), _weights(records, title), strict=True)
+    weighted = zip(*_weighted_terms(records, _search_terms(records), title), strict=True)
     return Ragged.side_by_side([rows for rows, weight in weighted for _ in range(weight)])
 
 
@@ -57,25 +83,35 @@ def _search_terms(records: Records) -> dict[str, Ragged]:
     return {name: search_terms(tokens) for name, tokens in records.tokens.items()}
 
 
-def _weights(records: Records, title: str) -> list[int]:
+def field_weights(records: Records, title: str) -> list[int]:
+    """How many times `Segment.text` counts each field's words."""
     return [_TITLE_WEIGHT if name == title and len(records.tokens) > 1 else 1 for name in records.tokens]
+
+
+def _weighted_terms(
+    records: Records, terms: Mapping[str, Ragged], title: str
+) -> tuple[list[Ragged], list[int]]:
+    """What `Segment.text` holds: each field's `terms`, and the documents' names."""
+    names = [rows for kind, rows in records.names.items() if kind in INDEXED]
+    return [*terms.values(), *names], field_weights(records, title) + [1] * len(names)
 
 
 class Deletions(NamedTuple):
     """Deleted rows, and their share of the statistics, so that BM25 scores as if they had never been."""
 
     live: np.ndarray  # (rows,) bool
-    terms: np.ndarray  # (t,) ascending: those of `Segment.text` and of `Segment.fields` alike
+    terms: np.ndarray  # (t,) ascending: those of `Segment.text`, `fields` and `word_counts` alike
     offsets: np.ndarray  # (t + 1,) the running sum of how many deleted rows hold each term
     total_length: float
     field_lengths: dict[str, int]
 
     def save(self, folder: Path) -> None:
-        save_tree(folder, self._asdict())
+        save_tree(folder, dict(zip(_SAVED_DELETIONS, self, strict=True)))
 
     @classmethod
     def load(cls, folder: Path) -> "Deletions":
-        return cls(**load_tree(folder))
+        tree = load_tree(folder)
+        return cls._make(tree[name] for name in _SAVED_DELETIONS)
 
 
 @dataclass(frozen=True)
@@ -84,18 +120,25 @@ class Segment:
     records: Records
     title: str
     text: Postings  # all worded fields as one, for retrieval
-    fields: Postings  # each field's words apart, and its whole values
+    fields: Postings  # each field's words apart, and its whole values; for filters and idf, so unscored
     total_length: float  # of all rows in `text`
     sorted_keys: np.ndarray  # (n,) `records.keys`, ascending
     key_rows: np.ndarray  # (n,) the row of each sorted key
     indexes: dict[str, VectorIndex] = field(default_factory=dict)
     deletions: Deletions | None = None  # stored apart, since it alone changes
+    word_counts: WordCounts | None = None  # None in format 1, as is the next
+    vocabulary: Vocabulary | None = None
+    # Of `records.written`, as they are asked for. A copy with other deletions or numbers shares them.
+    ordinals: dict[str, Ordinals] = field(default_factory=dict, compare=False, repr=False)
+    _narrowings: list[Deletions] = field(default_factory=list, compare=False, repr=False)  # by `within`
 
     @classmethod
-    def build(cls, ids: Sequence[str], records: Records, title: str) -> "Segment":
+    def build(
+        cls, ids: Sequence[str], records: Records, title: str, words: Iterable[Entry] = ()
+    ) -> "Segment":
         encoded = [each.encode() for each in ids]
         packed = np.frombuffer(bytearray().join(encoded), np.uint8)
-        return cls._build(Ragged.from_lengths(packed, list(map(len, encoded))), records, title)
+        return cls._build(Ragged.from_lengths(packed, list(map(len, encoded))), records, title, words)
 
     @classmethod
     def merge(cls, segments: Sequence["Segment"]) -> "Segment":
@@ -106,18 +149,27 @@ class Segment:
         records = [
             each.records if each.live is None else each.records.take(each.live.rows) for each in segments
         ]
-        return cls._build(Ragged.concatenate(ids), Records.concatenate(records), segments[0].title)
+        words = (entry for each in segments if each.vocabulary for entry in each.vocabulary.entries())
+        return cls._build(Ragged.concatenate(ids), Records.concatenate(records), segments[0].title, words)
 
     @classmethod
-    def _build(cls, ids: Ragged, records: Records, title: str) -> "Segment":
-        terms, weights = _search_terms(records), _weights(records, title)
-        text = Postings.build(list(terms.values()), weights)
-        apart = field_bags(records, terms)
-        sizes = [len(rows.values) for rows in terms.values()]
-        del terms
+    def _build(cls, ids: Ragged, records: Records, title: str, words: Iterable[Entry] = ()) -> "Segment":
+        terms = _search_terms(records)
+        bags, weights = _weighted_terms(records, terms, title)
+        text, apart = Postings.build(bags, weights), field_bags(records, terms)
+        total_length = float(
+            sum(weight * len(rows.values) for weight, rows in zip(weights, bags, strict=True))
+        )
+        del terms, bags
         order = np.argsort(records.keys)
-        total_length = float(sum(weight * size for weight, size in zip(weights, sizes, strict=True)))
-        return cls(ids, records, title, text, Postings.build(apart), total_length, records.keys[order], order)
+        fields = Postings.build(apart).unscored()
+        segment = cls(ids, records, title, text, fields, total_length, records.keys[order], order)
+        if not records.names:
+            return segment
+        counts = WordCounts.of(records, title)
+        return replace(
+            segment, word_counts=counts, vocabulary=Vocabulary.build(words, counts.document_frequencies)
+        )
 
     def __len__(self) -> int:
         """Rows, deleted ones included."""
@@ -140,9 +192,10 @@ class Segment:
             self.deletions.field_lengths[name] if self.deletions else 0
         )
 
-    def live_frequencies(self, postings: Postings, terms: np.ndarray) -> np.ndarray:
-        """How many live rows hold each of `terms`. `postings` is `text` or `fields`."""
-        counts = postings.document_frequencies(terms)
+    def live_frequencies(self, table: Counted, terms: np.ndarray) -> np.ndarray:
+        """How many live rows hold each of `terms`."""
+        held = getattr(self, table)
+        counts = span_sizes(held.terms, held.offsets, terms)
         if self.deletions is None:
             return counts
         return counts - span_sizes(self.deletions.terms, self.deletions.offsets, terms)
@@ -157,7 +210,9 @@ class Segment:
         worded = replace(self.records, vectors={}, embeddings={})
         gone, before = self._build(self.ids.take(rows), worded.take(rows), self.title), self.deletions
         counted = [
-            (each.terms, each.offsets) for each in (gone.text, gone.fields, before) if each is not None
+            (each.terms, each.offsets)
+            for each in (gone.text, gone.fields, gone.word_counts, before)
+            if each is not None
         ]
         listed = np.concatenate([terms for terms, _ in counted])
         terms = sorted_distinct(listed)
@@ -174,6 +229,17 @@ class Segment:
         total_length = gone.total_length + (before.total_length if before else 0)
         return replace(self, deletions=Deletions(live, terms, offsets, total_length, lengths))
 
+    def within(self, mask: np.ndarray) -> "Segment":
+        """With only these of its live rows. It goes on from an earlier call, so that a write costs little."""
+        usable = [each for each in self._narrowings if not (mask & ~each.live).any()]
+        start = min([self, *(replace(self, deletions=each) for each in usable)], key=lambda s: s.live_count)
+        if not len(rows := np.flatnonzero(~mask if start.live is None else start.live.mask & ~mask)):
+            return start
+        narrowed = start.without(rows)
+        assert narrowed.deletions is not None
+        self._narrowings[:] = [narrowed.deletions, *self._narrowings[: _NARROWINGS_KEPT - 1]]
+        return narrowed
+
     def locate(self, keys: np.ndarray, allowed: Subset | None = None) -> np.ndarray:
         """The row of each key, or -1, among the live rows or an `allowed` part of them."""
         return _locate(self.sorted_keys, self.key_rows, mask_of(allowed or self.live), keys)
@@ -185,21 +251,36 @@ class Segment:
 
     def save(self, folder: Path) -> None:
         tree = {
-            name: getattr(self, name) for name in ("ids", "title", "total_length", "sorted_keys", "key_rows")
+            "ids": self.ids,
+            "title": self.title,
+            "total_length": self.total_length,
+            "sorted_keys": self.sorted_keys,
+            "key_rows": self.key_rows,
+            "text": self.text.to_tree(),
+            "fields": self.fields.to_tree(),
+            "records": self.records.to_tree(),
+            "indexes": indexes_to_tree(self.indexes),
+            "word_counts": self.word_counts and self.word_counts.to_tree(),
+            "vocabulary": self.vocabulary and self.vocabulary.to_tree(),
         }
-        indexes = {
-            name: {"vectors": each.vectors, "tree": each.to_tree()} for name, each in self.indexes.items()
-        }
-        postings = {"text": self.text._asdict(), "fields": self.fields._asdict()}
-        save_tree(folder, tree | postings | {"records": vars(self.records), "indexes": indexes})
+        save_tree(folder, tree)
 
     @classmethod
     def load(cls, folder: Path) -> "Segment":
         tree = load_tree(folder)
-        tree["records"] = Records(**tree["records"])
-        tree["text"], tree["fields"] = Postings(**tree["text"]), Postings(**tree["fields"])
-        tree["indexes"] = {name: VectorIndex.from_tree(**each) for name, each in tree["indexes"].items()}
-        return cls(**tree)
+        return cls(
+            tree["ids"],
+            Records.from_tree(tree["records"]),
+            tree["title"],
+            Postings.from_tree(tree["text"]),
+            Postings.from_tree(tree["fields"]),
+            tree["total_length"],
+            tree["sorted_keys"],
+            tree["key_rows"],
+            indexes_from_tree(tree["indexes"]),
+            word_counts=WordCounts.from_tree(tree["word_counts"]) if tree.get("word_counts") else None,
+            vocabulary=Vocabulary.from_tree(tree["vocabulary"]) if tree.get("vocabulary") else None,
+        )
 
 
 @small_kernel

@@ -1,142 +1,104 @@
-"""What a search needs from a store, and the embedded answer to it."""
+"""Searching several segments as one. This is the `Snapshot` of a folder, and of a fit in progress."""
 
-import copy
-from collections.abc import Iterator, Mapping, Sequence
-from functools import reduce
-from itertools import accumulate
-from typing import NamedTuple, Protocol
+from collections.abc import Mapping, Sequence
+from functools import partial
 
 import numpy as np
 
 from rankloom._arrays import Ragged
-from rankloom.index.expressions import Expression
+from rankloom._recent import Recent
+from rankloom.index import column_scans
+from rankloom.index.columns import SortKey, ValueCounts
+from rankloom.index.coverage import holding_most
+from rankloom.index.lexicon import Lexicon
+from rankloom.index.planner import Planner
 from rankloom.index.postings import inverse_frequency
-from rankloom.index.segment import Segment, field_terms
-from rankloom.index.subset import Subset
+from rankloom.index.segment import Counted, Segment, field_terms, terms_by_field
+from rankloom.index.segment_set import SegmentSet
+from rankloom.index.subset import mask_of
 from rankloom.index.vectors import Found
+from rankloom.query.expressions import Expression
 from rankloom.records import Records
-from rankloom.stores.planner import Planner
+from rankloom.tables.schema import Field
+
+_UNGROUPED = np.zeros(0, np.int32)
 
 
-class Snapshot(Protocol):
-    """One unchanging view of the documents. A "doc" is an int64 that names a document within it.
-
-    Every method takes a batch of queries, with one `Ragged` row for each.
-    """
-
-    def __len__(self) -> int: ...
-
-    def tolerating(self, faults: list[str]) -> "Snapshot":
-        """A view that goes on without a part of the documents that fails, and says so in `faults`."""
-
-    def narrowed(self, expression: Expression, vectors: Mapping[str, np.ndarray]) -> "Snapshot":
-        """A view that finds, locates and counts only the matching documents, but keeps all's statistics.
-
-        `vectors` holds the query, (1, d), for each embedding that an `nn` clause names.
-        """
-
-    def idf(self, terms: np.ndarray, fields: Sequence[str]) -> np.ndarray:
-        """(1 + fields, terms): over all fields as one, and then within each."""
-
-    def average_length(self, field: str) -> float: ...
-
-    def keyword(self, terms: Ragged, k: int) -> Found:
-        """The best docs by BM25, and their scores."""
-
-    def nearest(self, embedding: str, vectors: np.ndarray, k: int) -> Found:
-        """The best docs by cosine, and their cosines."""
-
-    def describe(self, embedding: str, k: int) -> str:
-        """How `nearest` would go about it."""
-
-    def locate(self, keys: np.ndarray) -> np.ndarray:
-        """The doc with each of these `Records.keys`, or -1."""
-
-    def locate_leading(self, keys: Ragged, weights: np.ndarray, k: int) -> np.ndarray:
-        """As `locate`, but once a row's `k` heaviest docs are found, the others may be -1 too."""
-
-    def keys(self, docs: np.ndarray) -> np.ndarray: ...
-
-    def records(self, docs: np.ndarray) -> tuple[Records, np.ndarray]:
-        """Records that include `docs`, and the row of each doc in them."""
-
-    def docs(self, limit: int | None = None) -> np.ndarray:
-        """Oldest first."""
-
-    def ids(self, docs: np.ndarray) -> list[str]: ...
-
-
-class Part(NamedTuple):
-    segment: Segment
-    first: int  # the doc of its first row
-    allowed: Subset | None  # live rows that pass the filter; None for all
-
-
-class EmbeddedSnapshot:
-    """Docs number the rows of all segments, oldest first, so ties break alike however they are merged."""
-
+class SegmentSnapshot(SegmentSet):
     def __init__(self, *segments: Segment) -> None:
-        self.segments = segments
-        *firsts, self.size = accumulate(map(len, segments), initial=0)
-        self.parts = [Part(each, first, each.live) for each, first in zip(segments, firsts, strict=True)]
-        self._firsts = np.array(firsts)
+        super().__init__(*segments)
         self._live_count = sum(each.live_count for each in segments)
         self._averages = {
             name: sum(each.live_length(name) for each in segments) / max(self._live_count, 1)
             for name in (None, *segments[0].records.tokens)
         }
+        self._within = Recent[Expression, SegmentSnapshot]()
 
-    def __len__(self) -> int:
-        return sum(len(segment) if allowed is None else allowed.count for segment, _, allowed in self.parts)
+    @property
+    def lexicon(self) -> Lexicon | None:
+        vocabularies = [each.vocabulary for each in self.segments if each.vocabulary]
+        return Lexicon(vocabularies, partial(self._holders, "word_counts")) if vocabularies else None
 
-    def tolerating(self, faults: list[str]) -> "EmbeddedSnapshot":
+    def tolerating(self, faults: list[str]) -> "SegmentSnapshot":
         return self
 
-    def narrowed(self, expression: Expression, vectors: Mapping[str, np.ndarray]) -> "EmbeddedSnapshot":
+    def narrowed(self, expression: Expression, vectors: Mapping[str, np.ndarray]) -> "SegmentSnapshot":
         scope = None if all(part.allowed is None for part in self.parts) else self.mask()
         return self.restricted(Planner(self, vectors).run(expression, scope))
 
-    def restricted(self, mask: np.ndarray) -> "EmbeddedSnapshot":
-        """A view of the docs that `mask` marks, all of which are live."""
-        view = copy.copy(self)
-        view.parts = [
-            Part(each, first, Subset(mask[first : first + len(each)])) for each, first, _ in self.parts
-        ]
-        return view
+    def within(self, expression: Expression) -> "SegmentSnapshot":
+        def narrowed() -> SegmentSnapshot:
+            parts = self.narrowed(expression, {}).parts
+            return SegmentSnapshot(*(each.within(mask_of(allowed)) for each, _, allowed in parts))
 
-    def mask(self) -> np.ndarray:
-        """(size,) bool: the docs in this view."""
-        return np.concatenate(
-            [np.ones(len(each), bool) if allowed is None else allowed.mask for each, _, allowed in self.parts]
+        return self._within.of(expression, narrowed)
+
+    def holding_most(
+        self, words: Ragged, weights: np.ndarray, phrases: Mapping[int, np.ndarray]
+    ) -> tuple["SegmentSnapshot", int]:
+        found = []
+        for each, first, allowed in self.parts:
+            rows = {
+                term: docs[(docs >= first) & (docs < first + len(each))] - first
+                for term, docs in phrases.items()
+            }
+            found.append(holding_most(each.text, words, weights, rows, allowed))
+        most = max(total for _, total in found)
+        masks = [mask if total == most else np.zeros_like(mask) for mask, total in found]
+        return self.restricted(masks[0] if len(masks) == 1 else np.concatenate(masks)), most
+
+    def adjusted(self, added: np.ndarray, removed: np.ndarray) -> "SegmentSnapshot":
+        mask = self.mask()
+        mask[added], mask[removed] = True, False
+        return self.restricted(mask)
+
+    def frequencies(self, terms: np.ndarray, field: str | None = None) -> np.ndarray:
+        return (
+            self._holders("text", terms)
+            if field is None
+            else self._holders("fields", field_terms(field, terms))
         )
 
     def idf(self, terms: np.ndarray, fields: Sequence[str]) -> np.ndarray:
-        counts = reduce(np.add, [each.live_frequencies(each.text, terms) for each in self.segments])
+        counts = self._holders("text", terms)
         if fields:
-            apart = np.concatenate([field_terms(name, terms) for name in fields])
-            by_field = reduce(np.add, [each.live_frequencies(each.fields, apart) for each in self.segments])
-            counts = np.concatenate([counts, by_field])
+            counts = np.concatenate([counts, self._holders("fields", terms_by_field(tuple(fields), terms))])
         return inverse_frequency(counts, self._live_count).reshape(1 + len(fields), len(terms))
+
+    def _holders(self, table: Counted, terms: np.ndarray) -> np.ndarray:
+        counts = self.segments[0].live_frequencies(table, terms)
+        for segment in self.segments[1:]:
+            counts += segment.live_frequencies(table, terms)
+        return counts
 
     def average_length(self, field: str) -> float:
         return self._averages[field]
 
-    def keyword(self, terms: Ragged, k: int) -> Found:
-        weights, average = self.idf(terms.values, ())[0], self._averages[None]
+    def keyword(self, terms: Ragged, weights: np.ndarray, k: int) -> Found:
+        average = self._averages[None]
         return self._best(
             [each.text.top_k(terms, weights, average, k, allowed) for each, _, allowed in self.parts], k
         )
-
-    def nearest(
-        self, embedding: str, vectors: np.ndarray, k: int, nprobe: int | None = None, exactly: bool = False
-    ) -> Found:
-        found = []
-        for segment, _, allowed in self.parts:
-            index = segment.indexes[embedding]
-            found.append(
-                index.scan(vectors, k, allowed) if exactly else index.nearest(vectors, k, allowed, nprobe)
-            )
-        return self._best(found, k)
 
     def describe(self, embedding: str, k: int) -> str:
         return "; ".join(each.indexes[embedding].describe(k, allowed) for each, _, allowed in self.parts)
@@ -177,19 +139,41 @@ class EmbeddedSnapshot:
             ids[places] = segment.ids_of(rows)
         return ids.tolist()
 
-    def by_segment(self, docs: np.ndarray) -> Iterator[tuple[Segment, np.ndarray, np.ndarray]]:
-        """Each segment that holds some of `docs`, their places in `docs`, and their rows in it."""
-        owners = self._firsts.searchsorted(docs, "right") - 1
-        for number, (segment, first, _) in enumerate(self.parts):
-            if len(places := np.flatnonzero(owners == number)):
-                yield segment, places, docs[places] - first
+    def group_count(self, group: Field) -> int:
+        return column_scans.group_count(self.columns.groups(group), self.matches(group))
 
-    def _best(self, found: list[Found], k: int) -> Found:
-        """The best `k` docs among each segment's best rows."""
-        if len(found) == 1:
-            return found[0]
-        shifted = zip(found, self._firsts, strict=True)
-        docs = Ragged.side_by_side([rows.holding(rows.values + first) for (rows, _), first in shifted])
-        scores = Ragged.side_by_side([rows.holding(scores) for rows, scores in found]).values
-        best = docs.best(scores, k)
-        return best.holding(docs.values[best.values]), scores[best.values]
+    def group_keys(self, group: Field, docs: np.ndarray) -> np.ndarray:
+        return self.columns.groups(group)[docs].astype(np.uint64)
+
+    def leading(self, keys: Sequence[SortKey], group: Field | None, k: int) -> np.ndarray:
+        if not keys:
+            docs = self.matches()
+            return column_scans.group_firsts(self.columns.groups(group), docs, k) if group else docs[:k]
+        docs = self.matches(group)
+        columns = [self.columns.sort_values(key, docs) for key in keys]
+        signs = np.array([-1.0 if key.descending else 1.0 for key in keys])
+        return np.sort(column_scans.leading(columns, signs, self._groups(group), docs, k))
+
+    def sort_values(self, keys: Sequence[SortKey], docs: np.ndarray) -> list[np.ndarray]:
+        return [self.columns.sort_values(key, docs)[docs] for key in keys]
+
+    def extent(self, field: Field) -> tuple[float, float] | None:
+        lowest, highest = self.columns.numbers(field, False), self.columns.numbers(field, True)
+        low, high = column_scans.extent(lowest, highest, self.matches())
+        return (low, high) if low <= high else None
+
+    def value_counts(
+        self, field: Field, group: Field | None, limit: int, chosen: Sequence[str]
+    ) -> ValueCounts:
+        ordinals, spellings = self.columns.ordinals(field), self.columns.spellings(field)
+        counts, commonest = column_scans.value_counts(
+            *ordinals.rows, len(spellings), self._groups(group), self.matches(group), limit
+        )
+        places = {key: ordinals.places[key] for key in chosen if key in ordinals.places}
+        return ValueCounts(
+            list(zip(spellings[commonest].tolist(), counts[commonest].tolist(), strict=True)),
+            {key: (spellings[at], int(counts[at])) for key, at in places.items() if spellings[at]},
+        )
+
+    def _groups(self, group: Field | None) -> np.ndarray:
+        return self.columns.groups(group) if group else _UNGROUPED

@@ -1,22 +1,27 @@
 """A parsed expression: plain data, checked against an engine's fields, that any store can run."""
 
 import math
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, date, datetime
 from typing import Literal, TypeAlias
 
-from rankloom._errors import InputError
-from rankloom.index.syntax import MAX_CLAUSES, Atom, Form, error_at, read_form
-from rankloom.records import value_hashes
-from rankloom.tables import canonical
-from rankloom.tables.schema import Kind, Schema
-from rankloom.text import Analyzer, hash_text
-from rankloom.text.ngrams import search_terms
+import numpy as np
 
-MAX_K = 10_000
+from rankloom._errors import InputError
+from rankloom.query.syntax import MAX_CLAUSES, MAX_K, Atom, Form, error_at, read_form
+from rankloom.records import pooled_hashes, value_hashes
+from rankloom.tables import canonical
+from rankloom.tables.cells import FLAGS, ITEM_NUMBER, split_list
+from rankloom.tables.schema import POOL, VALUED, Field, Schema
+from rankloom.tables.values import EXACT_DIGITS, value_asked
+from rankloom.text import Analyzer, hash_text
+from rankloom.written_values import require_written
+
 MAX_NN_CLAUSES = 32
+_FIELDS_LISTED = 100
 _SECONDS_A_DAY = 86_400
 
 
@@ -34,6 +39,7 @@ class Range:
     field: str
     low: float  # inclusive, as is `high`; a date is seconds since 1970
     high: float
+    is_keyed: bool = False  # The numbers are in `Records.keyed`, and any one of a document's may match.
 
 
 @dataclass(frozen=True)
@@ -42,6 +48,13 @@ class Near:
     latitude: float
     longitude: float
     km: float
+
+
+@dataclass(frozen=True)
+class Has:
+    """Documents with a value in `Records.written`."""
+
+    field: Field
 
 
 @dataclass(frozen=True)
@@ -63,11 +76,16 @@ class Or:
 
 
 @dataclass(frozen=True)
+class Standing(Or):
+    """An `Or` without `nn` that many searches will ask, so that a store may remember its matches."""
+
+
+@dataclass(frozen=True)
 class Not:
     clause: "Expression"
 
 
-Expression: TypeAlias = Term | Range | Near | Nearest | And | Or | Not
+Expression: TypeAlias = Term | Range | Near | Has | Nearest | And | Or | Not
 
 
 def nn_clauses(expression: Expression) -> Iterator[Nearest]:
@@ -75,21 +93,48 @@ def nn_clauses(expression: Expression) -> Iterator[Nearest]:
         yield expression
     elif isinstance(expression, Not):
         yield from nn_clauses(expression.clause)
-    elif isinstance(expression, And | Or):
+    elif isinstance(expression, And | Or) and not isinstance(expression, Standing):
         for clause in expression.clauses:
             yield from nn_clauses(clause)
 
 
 def parse(source: str, schema: Schema, analyzer: Analyzer, radii: Mapping[str, float] | None) -> Expression:
     """`radii` holds the default radius of each embedding that `nn` may name, or is None to refuse `nn`."""
-    kinds = {field.name: field.kind for field in schema.fields}
-    return _Parser(source, kinds, analyzer, radii).clause(read_form(source))
+    return _Parser(source, schema.by_name, analyzer, radii).clause(read_form(source))
+
+
+def any_of(clauses: Iterable[Expression]) -> Or:
+    """Terms of one field become one clause, so that a long list of ids or brands costs one pass."""
+    terms: dict[tuple[str, Literal["words", "values", "keys"]], list[int]] = {}
+    others = []
+    for clause in clauses:
+        for each in clause.clauses if isinstance(clause, Or) else [clause]:
+            if isinstance(each, Term):
+                terms.setdefault((each.field, each.of), []).extend(each.hashes)
+            else:
+                others.append(each)
+    return Or((*(Term(*key, tuple(hashes)) for key, hashes in terms.items()), *others))
+
+
+def listed_fields(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _FIELDS_LISTED:,} more" if len(names) > _FIELDS_LISTED else ""
+    return (", ".join(names[:_FIELDS_LISTED]) or "none here") + more
+
+
+def _term(field: Field, of: Literal["words", "values"], hashes: list[int]) -> Expression:
+    if field.pooled:
+        return Term(POOL, "values", tuple(pooled_hashes(field.name, np.array(hashes, np.uint64)).tolist()))
+    return Term(field.name, "values" if field.private else of, tuple(hashes))
+
+
+def _range(field: Field, low: float, high: float) -> Range:
+    return Range(field.name, low, high, field.numeric or field.pooled)
 
 
 @dataclass
 class _Parser:
     source: str
-    kinds: dict[str, Kind]
+    fields: dict[str, Field]
     analyzer: Analyzer
     radii: Mapping[str, float] | None
     nn_count: int = 0
@@ -105,6 +150,7 @@ class _Parser:
             "term": self.term,
             "range": self.range,
             "near": self.near,
+            "has": self.has,
             "nn": self.nearest,
         }
         head = form.items[0] if form.items else form
@@ -119,16 +165,7 @@ class _Parser:
         )
 
     def disjunction(self, form: Form) -> Expression:
-        """Terms of one field become one clause, so that a long list of ids or brands costs one pass."""
-        terms: dict[tuple[str, Literal["words", "values", "keys"]], list[int]] = {}
-        others = []
-        for clause in map(self.clause, form.items[1:]):
-            for each in clause.clauses if isinstance(clause, Or) else [clause]:
-                if isinstance(each, Term):
-                    terms.setdefault((each.field, each.of), []).extend(each.hashes)
-                else:
-                    others.append(each)
-        return Or((*(Term(*key, tuple(hashes)) for key, hashes in terms.items()), *others))
+        return any_of(map(self.clause, form.items[1:]))
 
     def negation(self, form: Form) -> Expression:
         if len(form.items) != 2:
@@ -144,42 +181,83 @@ class _Parser:
         name, value = pair
         if canonical(name) == "id":
             return Term("id", "keys", (hash_text(value.strip()),))
-        name = self.field(atom, name, "term", ("text", "category", "list", "number", "date"))
-        if self.kinds[name] in ("number", "date"):
-            return Range(name, *self.extent(atom, value, name))
-        if self.kinds[name] != "text":
-            return Term(name, "values", tuple(value_hashes([value]).tolist()))
-        words = dict.fromkeys(search_terms(self.analyzer.analyze([value]).tokens).values.tolist())
-        if len(words) <= 1:
-            return Term(name, "words", tuple(words))
-        self.word_count += len(words)  # Each becomes a clause.
+        field = self.field(atom, name, "term", lambda each: each.kind in (*VALUED, "text", "number", "date"))
+        if field.kind == "text":
+            words = self.analyzer.required_terms(value_asked(value, field))
+            return self.all_of(
+                atom,
+                [_term(field, "words", [word]) for word in dict.fromkeys(words.tolist())]
+                or [_term(field, "words", [])],
+            )
+        flag = FLAGS.get(value.strip().lower())
+        if flag is not None and (
+            field.kind == "boolean" or (field.kind == "number" and value.lower() in ("true", "false"))
+        ):
+            return _range(field, flag, flag)
+        if field.kind in ("number", "date"):
+            return _range(field, *self.extent(atom, value, field))
+        whole = self.value(field, value)
+        # A cell as the catalogue wrote it, such as "Green, Blue", asks for all of its items.
+        if field.separator != "|" and len(items := split_list(value, field.separator)) > 1:
+            return Or((whole, self.all_of(atom, [self.value(field, item) for item in items])))
+        return whole
+
+    def value(self, field: Field, text: str) -> Expression:
+        is_number = len(text) <= EXACT_DIGITS and re.match(ITEM_NUMBER, text.strip())
+        if field.kind == "list" and field.numeric and is_number:
+            number = float(text.replace(",", "."))
+            return _range(field, number, number)
+        return _term(field, "values", value_hashes([value_asked(text, field)]).tolist())
+
+    def all_of(self, atom: Atom, clauses: list[Expression]) -> Expression:
+        if len(clauses) == 1:
+            return clauses[0]
+        self.word_count += len(clauses)
         if self.word_count > MAX_CLAUSES:
             raise self.error(atom, f"the expression's phrases are past the limit of {MAX_CLAUSES:,} words.")
-        return And(tuple(Term(name, "words", (word,)) for word in words))
+        return And(tuple(clauses))
 
     def range(self, form: Form) -> Expression:
         usage = "(range price :gte 10 :lt 20)"
         subject, options = self.options(form, usage, ("gt", "gte", "lt", "lte"))
-        name = self.field(subject, subject.value, "range", ("number", "date"))
+        field = self.field(
+            subject,
+            subject.value,
+            "range",
+            lambda each: each.numeric or each.kind in ("number", "date", "boolean"),
+        )
         if not options:
             raise self.error(form, f"`range` needs a bound, as in {usage}.")
         lows, highs = [-math.inf], [math.inf]
         for option, atom in options.items():
-            first, last = self.extent(atom, atom.value, name)
+            first, last = self.extent(atom, atom.value, field)
             if option.startswith("g"):
                 lows.append(first if option == "gte" else math.nextafter(last, math.inf))
             else:
                 highs.append(last if option == "lte" else math.nextafter(first, -math.inf))
-        return Range(name, max(lows), min(highs))
+        return _range(field, max(lows), min(highs))
 
     def near(self, form: Form) -> Expression:
         usage = "(near location :lat 53.8 :lon -1.5 :km 10)"
         subject, options = self.options(form, usage, ("lat", "lon", "km"))
-        name = self.field(subject, subject.value, "near", ("location",))
+        name = self.field(subject, subject.value, "near", lambda each: each.kind == "location").name
         if len(options) < 3:
             raise self.error(form, f"`near` needs :lat, :lon and :km, as in {usage}.")
         latitude, longitude = self.number(options["lat"], -90, 90), self.number(options["lon"], -180, 180)
         return Near(name, latitude, longitude, self.number(options["km"], 0, 1e9))
+
+    def has(self, form: Form) -> Expression:
+        if len(form.items) != 2 or not isinstance(subject := form.items[1], Atom):
+            raise self.error(form, "`has` takes one field, as in (has price).")
+        if canonical(subject.value) == "id":
+            return And(())
+        field = self.field(subject, subject.value, "has", lambda each: True)
+        if field.kind in ("number", "date", "boolean"):
+            return _range(field, -math.inf, math.inf)
+        if field.kind == "location":
+            return Near(field.name, 0.0, 0.0, math.inf)
+        require_written(self.analyzer, f"Asking whether a document has `{field.name}`")
+        return Has(field)
 
     def nearest(self, form: Form) -> Expression:
         if self.radii is None:
@@ -219,19 +297,18 @@ class _Parser:
             options[option[1:]] = atoms[at + 1]
         return atoms[0], options
 
-    def field(self, atom: Atom, name: str, operator: str, kinds: tuple[Kind, ...]) -> str:
-        name = canonical(name)
-        if self.kinds.get(name) in kinds:
-            return name
-        cause = f"`{name}` is a {self.kinds[name]} field" if name in self.kinds else "there is no such field"
-        usable = ["id"] * (operator == "term") + [each for each, kind in self.kinds.items() if kind in kinds]
-        raise self.error(
-            atom, f"{cause}. The fields that `{operator}` takes: {', '.join(usable) or 'none here'}."
-        )
+    def field(self, atom: Atom, name: str, operator: str, suits: Callable[[Field], bool]) -> Field:
+        field = self.fields.get(canonical(name))
+        if field and suits(field):
+            return field
+        cause = f"`{field.name}` is a {field.kind} field" if field else "there is no such field"
+        usable = ["id"] * (operator == "term") + [each.name for each in self.fields.values() if suits(each)]
+        raise self.error(atom, f"{cause}. The fields that `{operator}` takes: {listed_fields(usable)}.")
 
-    def extent(self, atom: Atom, value: str, name: str) -> tuple[float, float]:
+    def extent(self, atom: Atom, value: str, field: Field) -> tuple[float, float]:
         """The first and last number that `value` stands for: a date without a time is its whole day."""
-        if self.kinds[name] == "number":
+        name = field.name
+        if field.kind != "date":
             with suppress(ValueError):
                 if not math.isnan(number := float(value)):
                     return number, number

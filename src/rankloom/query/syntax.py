@@ -8,6 +8,7 @@ from rankloom._errors import InputError
 MAX_CHARACTERS = 1_000_000
 MAX_DEPTH = 64
 MAX_CLAUSES = 10_000
+MAX_K = 10_000  # results of a search, or of an `nn` clause
 
 _QUOTED = r'"[^"\\]*+(?:\\.[^"\\]*+)*+"'
 _TOKEN = re.compile(rf'[()]|(?:{_QUOTED}|[^\s()"]++)++|"', re.DOTALL)

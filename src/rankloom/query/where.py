@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import date
 from typing import Any
 
-from rankloom.index.syntax import quote
+from rankloom.query.syntax import quote
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,11 @@ class Where:
     def range(field: str, *, gt: Any = None, gte: Any = None, lt: Any = None, lte: Any = None) -> "Where":
         """Bounds are numbers, dates or datetimes."""
         return _with_options("range", field, gt=gt, gte=gte, lt=lt, lte=lte)
+
+    @staticmethod
+    def has(field: str) -> "Where":
+        """The field has a value."""
+        return _with_options("has", field)
 
     @staticmethod
     def near(field: str, *, lat: float, lon: float, km: float) -> "Where":

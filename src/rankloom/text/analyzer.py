@@ -1,120 +1,164 @@
-"""Text to tokens: normalise, fold, split, stem."""
+"""Texts to tokens, and to the entries of a vocabulary."""
 
-import functools
 import threading
-import unicodedata
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from functools import cache
+from importlib.metadata import version
+from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
-import opencc
 import regex
 import Stemmer
 
 from rankloom._arrays import Ragged
 from rankloom._errors import InputError
 from rankloom._jit import small_kernel
-from rankloom.text.hashing import BOUNDARY, hash_text
-
-# Unicode non-characters, which mark places in a batch and never come from a user.
-ITEM_BREAK = "\ufdd1"
-_TEXT_BREAK = "\ufdd0"
-_TEXT_BREAK_TOKEN = 1
-
-_UNSPACED = r"\p{Han}\p{Hiragana}\p{Katakana}ー\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}"
-_LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_UNSPACED}]]"
-_TOKEN = regex.compile(rf"{_LETTER}+|[{_UNSPACED}]\p{{M}}*|[{ITEM_BREAK}{_TEXT_BREAK}]", regex.V1)
-_ASCII_TOKEN = regex.compile(rf"[a-z0-9]+|[{ITEM_BREAK}{_TEXT_BREAK}]")
-_IS_UNSPACED = regex.compile(rf"[{_UNSPACED}]")
-_HAN = regex.compile(r"\p{Han}")
-_APOSTROPHE_S = regex.compile(r"['’](?=s\b)")
-# Accents, Hebrew and Arabic points, and invisible characters. The marks of Indic scripts and kana are
-# part of the letter, as is the breve of й.
-_IGNORED = regex.compile(
-    r"(?!(?<=и)\u0306)[\u0300-\u036f\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u065f\u0670"
-    r"\u00ad\u200c\u200d\u2060\ufe00-\ufe0f\ufeff]"
+from rankloom.text.ngrams import search_terms
+from rankloom.text.pinyin import pinyin_of
+from rankloom.text.tokens import BOUNDARY, NUMBER, TIED, UNSPACED, token_for
+from rankloom.text.words import (
+    ITEM_BREAK,
+    SIGNS,
+    TEXT_BREAK,
+    TIES,
+    UNSPACED_SCRIPTS,
+    can_join,
+    spelling_of,
+    without_accents,
+    written_words,
 )
-_PLAIN_LETTERS = {"ø": "o", "ł": "l", "đ": "d", "ð": "d", "ħ": "h", "ı": "i", "æ": "ae", "œ": "oe", "þ": "th"}
-_STROKED = regex.compile(f"[{''.join(_PLAIN_LETTERS)}]")
 
+STEM_MARK = "\x01"  # starts a vocabulary's entry for a stem, which no typed word can then equal
+LONGEST_WORD = 40  # that a vocabulary holds
+
+IS_UNSPACED = regex.compile(rf"[{UNSPACED_SCRIPTS}]")
+_TRAILING_ZEROS = regex.compile(r"\.00?$|(?<=\.[1-9])0$")
+_GAPS = regex.compile(r"[\s\-]+")
+_TEXT_BREAK_TOKEN = 1
+_BREAKS = {ITEM_BREAK: BOUNDARY, TEXT_BREAK: _TEXT_BREAK_TOKEN}
 _BATCH_TEXTS = 4096
 _CACHED_WORDS = 500_000
 _SPELLED_CHARACTERS = 160
 
-
-@functools.cache
-def _simplifier() -> opencc.OpenCC:
-    return opencc.OpenCC("t2s")
-
-
-def fold(text: str) -> str:
-    """The form in which spellings of one word are equal: `Ｃafé` is `cafe`, and 學習 is 学习."""
-    if text.isascii():
-        return text.lower()
-    text = text.encode("utf-8", "replace").decode().replace("\0", " ").replace("™", " ")
-    text = unicodedata.normalize("NFKD", unicodedata.normalize("NFKD", text).casefold())
-    text = _STROKED.sub(lambda match: _PLAIN_LETTERS[match[0]], _IGNORED.sub("", text))
-    text = unicodedata.normalize("NFC", text)
-    return _simplifier().convert(text) if _HAN.search(text) else text
-
-
-def split_words(text: str) -> list[str]:
-    text = _APOSTROPHE_S.sub("", fold(text))
-    return (_ASCII_TOKEN if text.isascii() else _TOKEN).findall(text)
+T = TypeVar("T")
+Entry = tuple[str, int, int]  # a spelling, and the one or two tokens that it stands for; 0 for no second
 
 
 class Analyzed(NamedTuple):
-    tokens: Ragged  # uint64 hashes of stems, in order
-    spelling: Ragged  # uint32 code points of the first folded words, with a space between them
+    tokens: Ragged  # uint64, in order
+    spelling: Ragged  # uint32 code points of the first words' spellings, with a space between them
+
+
+@dataclass
+class SeenWords:
+    """The distinct words of the texts that were analysed."""
+
+    words: set[str] = field(default_factory=set)
+    tied_pairs: set[tuple[str, str]] = field(default_factory=set)
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    """Of the libraries whose tables decide what a word's token is."""
+    return {name: version(name) for name in ("PyStemmer", "OpenCC")}
 
 
 class Analyzer:
     """Safe to share between threads. `language` names a Snowball stemmer, or is "none"."""
 
+    is_format_1 = False
+
     def __init__(self, language: str = "english") -> None:
         if language != "none" and language not in Stemmer.algorithms():
             raise InputError(f"No stemmer for {language!r}. Use none, {', '.join(Stemmer.algorithms())}.")
         self.language = language
-        self._tokens = _TokenCache(language)
+        self.tokens = _Cache(lambda word: _BREAKS[word] if word in _BREAKS else self._token(word))
+        self.spellings = _Cache(self._spelling)
+        self._stemmer = None if language == "none" else Stemmer.Stemmer(language, 0)
+        self._lock = threading.Lock()  # A Snowball stemmer holds state.
 
-    def analyze(self, texts: Sequence[str]) -> Analyzed:
-        starts = range(0, max(len(texts), 1), _BATCH_TEXTS)
-        parts = [self._analyze_batch(texts[start : start + _BATCH_TEXTS]) for start in starts]
+    def split(self, text: str) -> list[str]:
+        return written_words(text)
+
+    def analyze(self, texts: Sequence[str], seen: SeenWords | None = None) -> Analyzed:
+        if len(texts) <= _BATCH_TEXTS:
+            return self._analyze_batch(texts, seen)
+        starts = range(0, len(texts), _BATCH_TEXTS)
+        parts = [self._analyze_batch(texts[start : start + _BATCH_TEXTS], seen) for start in starts]
         return Analyzed(*map(Ragged.concatenate, zip(*parts, strict=True)))
 
-    def words(self, text: str) -> dict[int, str]:
-        """Each token of `text` with a word that gave it, for explanations."""
-        return {self._tokens[word]: word for word in split_words(text)}
+    def required_terms(self, text: str) -> np.ndarray:
+        """What a filter on `text` asks for. Words that spaces or hyphens part may stand anywhere."""
+        apart = text if self.is_format_1 else _GAPS.sub(ITEM_BREAK, text)
+        return search_terms(self.analyze([apart]).tokens).values
 
-    def _analyze_batch(self, texts: Sequence[str]) -> Analyzed:
+    def stem(self, word: str) -> str:
+        with self._lock:
+            return self._stemmer.stemWord(word) if self._stemmer else word
+
+    def stems(self, word: str) -> list[str]:
+        """A token's own stem, which ignores accents, and then any other that its accents give.
+
+        Stemmers need the accents to see that `decorações` is `decoração`, but searchers leave them out.
+        """
+        own = self.stem(self.spellings[word])
+        other = own if word.isascii() else without_accents(self.stem(word.lstrip(TIES)))
+        return [own] if other == own else [own, other]
+
+    def entries(self, seen: SeenWords) -> Iterator[Entry]:
+        """What a searcher might type for each word: its spelling, its other stem, or its pinyin."""
+        tokens, spellings = self.tokens, self.spellings
+        for word in seen.words:
+            token, spelling = tokens[word] & ~TIED, spellings[word]
+            if token & UNSPACED:
+                yield from ((reading, token, 0) for reading in pinyin_of(word))
+            elif word not in _BREAKS and 0 < len(spelling) <= LONGEST_WORD:
+                yield spelling, token, 0
+                if not word.isascii():
+                    yield from ((STEM_MARK + stem, token, 0) for stem in self.stems(word)[1:])
+        for first, second in seen.tied_pairs:
+            joined = spellings[first] + spellings[second]
+            if len(joined) <= LONGEST_WORD and can_join(spellings[first], spellings[second]):
+                yield joined, tokens[first] & ~TIED, tokens[second]
+
+    def _spelling(self, word: str) -> str:
+        return spelling_of(word)
+
+    def _token(self, word: str) -> int:
+        spelling, tied = spelling_of(word), TIED * (word[0] in TIES + SIGNS)
+        if IS_UNSPACED.match(word):
+            return token_for(word, word, UNSPACED)
+        if "0" <= spelling[:1] <= "9":
+            return token_for(_TRAILING_ZEROS.sub("", spelling), spelling, NUMBER | tied)
+        return token_for(self.stem(spelling), word.lstrip(TIES), tied)
+
+    def _analyze_batch(self, texts: Sequence[str], seen: SeenWords | None) -> Analyzed:
         words: list[str] = []
         for text in texts:
-            words += split_words(text.replace(_TEXT_BREAK, " "))
-            words.append(_TEXT_BREAK)
-        tokens = np.fromiter(map(self._tokens.__getitem__, words), np.uint64, len(words))
-        characters = np.frombuffer(bytearray(" ".join(words), "utf-32-le"), np.uint32)
+            words += self.split(text.replace(TEXT_BREAK, " "))
+            words.append(TEXT_BREAK)
+        tokens = np.fromiter(map(self.tokens.__getitem__, words), np.uint64, len(words))
+        spelled = " ".join(map(self.spellings.__getitem__, words))
+        characters = np.frombuffer(bytearray(spelled, "utf-32-le"), np.uint32)
+        if seen is not None:
+            seen.words.update(words)
+            tied = np.flatnonzero(tokens & np.uint64(TIED)).tolist()
+            seen.tied_pairs.update((words[at - 1], words[at]) for at in tied)
         return Analyzed(
             Ragged(*_split_tokens(tokens, len(texts))), Ragged(*_split_spelling(characters, len(texts)))
         )
 
 
-class _TokenCache(dict[str, int]):
-    def __init__(self, language: str) -> None:
-        self._stemmer = None if language == "none" else Stemmer.Stemmer(language, 0)
-        self._lock = threading.Lock()  # A Snowball stemmer holds state.
+class _Cache(dict[str, T], Generic[T]):
+    def __init__(self, compute: Callable[[str], T]) -> None:
+        self._compute = compute
 
-    def __missing__(self, word: str) -> int:
+    def __missing__(self, word: str) -> T:
         if len(self) > _CACHED_WORDS:
             self.clear()
-        if word in (ITEM_BREAK, _TEXT_BREAK):
-            token = BOUNDARY if word == ITEM_BREAK else _TEXT_BREAK_TOKEN
-        elif _IS_UNSPACED.match(word):
-            token = hash_text(word) | 1
-        else:
-            with self._lock:
-                token = hash_text(self._stemmer.stemWord(word) if self._stemmer else word)
-        self[word] = token
-        return token
+        self[word] = value = self._compute(word)
+        return value
 
 
 @small_kernel

@@ -1,8 +1,4 @@
-"""Terms are 64-bit hashes, so an index needs no vocabulary and a new word needs no rebuild.
-
-These functions are part of the stored format. The lowest bit of a token says that it is one character
-of a script written without spaces; two such tokens in a row also form a term.
-"""
+"""Terms are 64-bit hashes, so a new word needs no rebuild. These functions are part of the stored format."""
 
 from collections.abc import Iterable
 from hashlib import blake2b
@@ -10,8 +6,6 @@ from hashlib import blake2b
 import numpy as np
 
 from rankloom._jit import kernel, small_kernel
-
-BOUNDARY = 0  # the token between two items of a list, which no phrase crosses
 
 
 def hash_text(text: str) -> int:
@@ -21,7 +15,12 @@ def hash_text(text: str) -> int:
 
 
 def hash_texts(texts: Iterable[str]) -> np.ndarray:
-    return np.fromiter(map(hash_text, texts), np.uint64)
+    """`hash_text` of each."""
+    digests, fresh = bytearray(), blake2b(digest_size=8).copy
+    for text in texts:
+        (hasher := fresh()).update(text.encode("utf-8", "surrogatepass"))
+        digests += hasher.digest()
+    return (np.frombuffer(digests, "<u8") | np.uint64(2)) & ~np.uint64(1)
 
 
 @kernel

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable
 
-from rankloom.text.analyzer import split_words
+from rankloom.text.words import split_words
 
 # Folded function words that are frequent in one language and rare in the others.
 _TELLING_WORDS = {
@@ -24,12 +24,21 @@ _TELLING_WORDS = {
     "arabic": "في من على مع عن",
     "hindi": "के है में और की से",
 }
+# Of Lorem ipsum, whose `et` and `est` would otherwise vote for French.
+_PLACEHOLDER_WORDS = frozenset(
+    "lorem ipsum dolor amet consectetur adipiscing elit eiusmod incididunt labore dolore aliqua enim veniam "  # noqa: SIM905
+    "quis nostrud ullamco nisi consequat duis velit nulla pellentesque morbi senectus netus malesuada turpis "
+    "egestas vestibulum tortor quam feugiat ultricies eget donec aenean mauris placerat eleifend aliquam "
+    "etiam nunc praesent quia voluptas voluptatem omnis autem rerum quod quae sunt sed ut aut eos".split()
+)
 _ENOUGH_SHARE = 0.02
 
 
 def guess_language(texts: Iterable[str]) -> str:
     """English, unless another language clearly shows. Its stemmer leaves other scripts alone."""
-    counts = Counter(word for text in texts for word in split_words(text[:2000]))
+    worded = (split_words(text[:2000]) for text in texts)
+    real = (words for words in worded if len(_PLACEHOLDER_WORDS.intersection(words)) < 2)
+    counts = Counter(word for words in real for word in words)
     votes = {name: sum(counts[word] for word in words.split()) for name, words in _TELLING_WORDS.items()}
     best = max(votes, key=votes.__getitem__)
     clear = votes[best] >= max(3, _ENOUGH_SHARE * counts.total(), 2 * votes["english"])

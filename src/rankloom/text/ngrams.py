@@ -3,17 +3,22 @@
 import numpy as np
 
 from rankloom._arrays import Ragged
-from rankloom._jit import kernel, small_kernel
-from rankloom.text.hashing import BOUNDARY, combine
+from rankloom._jit import small_kernel
+from rankloom.text.hashing import combine
+from rankloom.text.tokens import BOUNDARY, is_term_pair, term_of
+
+
+def code_points(text: str) -> np.ndarray:
+    return np.frombuffer(bytearray(text, "utf-32-le", "surrogatepass"), np.uint32)
 
 
 def search_terms(tokens: Ragged) -> Ragged:
-    """Each token, and each pair of neighbours in a script written without spaces."""
+    """Each token's term, and each pair of neighbours that is a term too."""
     return Ragged(*_word_grams(tokens.values, tokens.offsets, False))
 
 
 def word_grams(tokens: Ragged) -> Ragged:
-    """Each token and each pair of neighbours, in the order of the text."""
+    """Each token's term and each pair of neighbours, in the order of the text."""
     return Ragged(*_word_grams(tokens.values, tokens.offsets, True))
 
 
@@ -45,11 +50,6 @@ def _whole_numbers(characters: np.ndarray, offsets: np.ndarray) -> tuple[np.ndar
     return numbers[:size], ends
 
 
-@kernel
-def is_unspaced_pair(first: np.uint64, second: np.uint64) -> bool:
-    return bool(first & second & np.uint64(1))
-
-
 @small_kernel
 def _word_grams(tokens: np.ndarray, offsets: np.ndarray, all_pairs: bool) -> tuple[np.ndarray, np.ndarray]:
     """tokens (n,) uint64, offsets (texts + 1,) -> grams (at most 2n,) uint64 and their offsets."""
@@ -59,10 +59,10 @@ def _word_grams(tokens: np.ndarray, offsets: np.ndarray, all_pairs: bool) -> tup
         previous = np.uint64(BOUNDARY)
         for token in tokens[offsets[text] : offsets[text + 1]]:
             if token != BOUNDARY:
-                if previous != BOUNDARY and (all_pairs or is_unspaced_pair(previous, token)):
-                    grams[size] = combine(previous, token)
+                if previous != BOUNDARY and (all_pairs or is_term_pair(previous, token)):
+                    grams[size] = combine(term_of(previous), term_of(token))
                     size += 1
-                grams[size] = token
+                grams[size] = term_of(token)
                 size += 1
             previous = token
         ends[text + 1] = size

@@ -1,17 +1,20 @@
-"""The ANN families. Each only proposes rows; `VectorIndex` scores them exactly."""
+"""The families of approximate nearest neighbour (ANN) index.
+
+Each only proposes rows; `VectorIndex` scores them exactly.
+"""
 
 from typing import Any, Protocol
 
 import numpy as np
 
-from rankloom.index.families.faiss_index import FaissFinder, learn_faiss
+from rankloom.index.families.faiss_index import FaissIndex, learn_faiss
 from rankloom.index.families.forest import Forest
 from rankloom.index.families.hyperplanes import Hyperplanes
 from rankloom.index.subset import Subset
 from rankloom.settings.index import IndexSettings
 
 
-class Finder(Protocol):
+class AnnIndex(Protocol):
     """`nprobe` is each family's one knob for effort; `count` is how many rows the caller would like."""
 
     @property
@@ -23,7 +26,7 @@ class Finder(Protocol):
 
     @property
     def is_lossy(self) -> bool:
-        """Whether it picks its `count` by codes so coarse that several should be re-scored per result."""
+        """Whether its codes are so coarse that several candidates should be re-scored for each result."""
 
     def find(self, queries: np.ndarray, count: int, nprobe: int, allowed: Subset | None) -> np.ndarray:
         """(queries, about count) distinct int64 rows, padded with -1."""
@@ -39,10 +42,10 @@ class Finder(Protocol):
     def to_tree(self) -> dict[str, Any]: ...
 
 
-def learn_finder(
+def build_ann(
     vectors: np.ndarray, rows: np.ndarray, settings: IndexSettings, seed: int, throwaway: bool
-) -> Finder:
-    """A finder over these `rows` of `vectors`."""
+) -> AnnIndex:
+    """An index of these `rows` of `vectors`."""
     if settings.kind == "tree" and not throwaway:
         return Forest.grow(vectors, rows, seed)
     if settings.kind == "lsh" and not throwaway:
@@ -50,6 +53,6 @@ def learn_finder(
     return learn_faiss(vectors, rows, settings, seed, throwaway)
 
 
-def load_finder(family: str, tree: dict[str, Any]) -> Finder:
-    families: dict[str, Any] = {"tree": Forest, "lsh": Hyperplanes, "faiss": FaissFinder}
-    return families[family](**tree)
+def load_ann(family: str, tree: dict[str, Any]) -> AnnIndex:
+    families: dict[str, Any] = {"tree": Forest, "lsh": Hyperplanes, "faiss": FaissIndex}
+    return families[family].from_tree(tree)

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable
 from functools import cached_property
+from importlib import import_module
 from typing import Any
 
-import faiss
 import numpy as np
 
 from rankloom._console import progress
@@ -25,7 +25,18 @@ _BEAM_PER_PROBE = 16
 _RANDOM_READ_PENALTY = 4  # A graph's hops cost this many times their bytes read in sequence.
 
 
-class FaissFinder:
+class _LazyFaiss:
+    """Faiss, imported on first use. On macOS its OpenMP runtime can clash with PyTorch's."""
+
+    def __getattr__(self, name: str) -> Any:
+        setattr(self, name, value := getattr(import_module("faiss"), name))
+        return value
+
+
+faiss = _LazyFaiss()
+
+
+class FaissIndex:
     """Effort and filters are passed with each call, so threads can share the index."""
 
     family = "faiss"
@@ -33,7 +44,7 @@ class FaissFinder:
     def __init__(self, stored: np.ndarray, name: str, is_lossy: bool) -> None:
         self.stored, self.name, self.is_lossy = stored, name, is_lossy
         self._takes_filters = True
-        self._latest: tuple[int, int, Any] = 0, 0, None  # Unfiltered searches nearly all ask alike.
+        self._latest: tuple[int, int, Any] = 0, 0, None  # Cached: unfiltered searches repeat them.
 
     @cached_property
     def _index(self) -> Any:
@@ -94,6 +105,9 @@ class FaissFinder:
             if (latest := self._latest)[:2] != (count, nprobe):
                 self._latest = latest = count, nprobe, self._parameters(count, nprobe, None)
             parameters = latest[2]
+        # One query gains nothing from threads, and on a busy machine waits milliseconds for them.
+        threads = faiss.omp_get_max_threads()
+        faiss.omp_set_num_threads(threads if len(queries) > 1 else 1)
         try:
             return self._index.search(queries, min(count, self._shape[0]), params=parameters)[1]
         except RuntimeError:
@@ -101,6 +115,8 @@ class FaissFinder:
                 raise
             self._takes_filters = False  # Such an index proposes more, and re-scoring drops the rest.
             return self.find(queries, count, nprobe, allowed)
+        finally:
+            faiss.omp_set_num_threads(threads)
 
     def scanned(self, queries: np.ndarray, count: int, nprobe: int) -> float:
         size, _, clusters = self._shape
@@ -131,6 +147,10 @@ class FaissFinder:
     def to_tree(self) -> dict[str, Any]:
         return {"stored": self.stored, "name": self.name, "is_lossy": self.is_lossy}
 
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any]) -> "FaissIndex":
+        return cls(tree["stored"], tree["name"], tree["is_lossy"])
+
     def _transformed(self, vectors: np.ndarray) -> np.ndarray:
         for layer in _layers(self._index):
             for step in range(layer.chain.size() if isinstance(layer, faiss.IndexPreTransform) else 0):
@@ -158,7 +178,7 @@ def usual_code_bytes(dimension: int) -> int:
 
 def learn_faiss(
     vectors: np.ndarray, rows: np.ndarray, settings: IndexSettings, seed: int, throwaway: bool
-) -> FaissFinder:
+) -> FaissIndex:
     dimension = vectors.shape[1]
     clusters = min(settings.clusters or usual_clusters(len(rows)), len(rows) // 10)
     sampled = max(_SAMPLE_PER_CLUSTER * clusters, _SMALLEST_SAMPLE)
@@ -184,11 +204,11 @@ def learn_faiss(
             stored = faiss.serialize_index(index)
         except RuntimeError as error:
             raise _refusal(error) from None
-    return FaissFinder(stored, name, not throwaway and settings.kind != "hnsw")
+    return FaissIndex(stored, name, not throwaway and settings.kind != "hnsw")
 
 
 def from_factory(dimension: int, description: str) -> Any:
-    """An empty index. Ids and re-scoring are ours to do, so the parts that would do them are left out."""
+    """An empty index. `VectorIndex` maps ids and re-scores, so IDMap and Refine are left out."""
     description = re.sub(r"^IDMap2?,|,(RFlat|Refine\(.*\))$", "", description)
     try:
         try:
@@ -201,7 +221,9 @@ def from_factory(dimension: int, description: str) -> Any:
 
 def _refusal(error: RuntimeError) -> InputError:
     cause = re.split(r"\.(?:cpp|h):\d+: ", str(error))[-1].strip()
-    return InputError(f"Faiss cannot build the index that [index] describes: {cause}. See docs/index.md.")
+    return InputError(
+        f"Faiss cannot build the index that [index] describes: {cause}. See docs/running/vector-index.md."
+    )
 
 
 def _layers(index: Any) -> list[Any]:

@@ -62,7 +62,16 @@ class Forest:
         return f"{_TREES} trees, {min(nprobe, self.most_probes):,} of {self.most_probes:,} leaves probed"
 
     def to_tree(self) -> dict[str, Any]:
-        return vars(self)
+        return {
+            "normals": self.normals,
+            "thresholds": self.thresholds,
+            "order": self.order,
+            "size": self.size,
+        }
+
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any]) -> "Forest":
+        return cls(tree["normals"], tree["thresholds"], tree["order"], tree["size"])
 
 
 def _split_level(

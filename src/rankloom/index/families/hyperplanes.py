@@ -55,7 +55,11 @@ class Hyperplanes:
         return f"LSH, {self.codes[0].nbytes} bytes a vector, nprobe {nprobe:,}"
 
     def to_tree(self) -> dict[str, Any]:
-        return vars(self)
+        return {"normals": self.normals, "centre": self.centre, "codes": self.codes, "rows": self.rows}
+
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any]) -> "Hyperplanes":
+        return cls(tree["normals"], tree["centre"], tree["codes"], tree["rows"])
 
 
 def _encode(vectors: np.ndarray, normals: np.ndarray) -> np.ndarray:
