@@ -129,6 +129,7 @@ def _configure(folder, node, http_ports, transport_ports, java_options):
         "cluster.name": f"rankloom-{transport_ports[0]}",
         "node.name": f"node{node}",
         "node.roles": ["data", "cluster_manager"] if node == 0 else ["data"],
+        "node.attr.zone": "ab"[node],
         "path.data": str(folder / "data"),
         "path.logs": str(folder / "logs"),
         "network.host": "127.0.0.1",

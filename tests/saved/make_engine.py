@@ -1,6 +1,6 @@
 """Save a tiny engine that has one of everything, and what it answers. Run once for each format version.
 
-    python tests/saved/make_engine.py tests/saved/v1
+    python tests/saved/make_engine.py tests/saved/v2
 
 All its data is simulated. A saved folder is never made again: it stands for those that users hold.
 """
@@ -13,10 +13,9 @@ import numpy as np
 from fastapi.testclient import TestClient
 
 import rankloom
-from rankloom.engine import indexing
-from rankloom.fitting import tuning
-from rankloom.index import vectors
+from rankloom.index import indexer, vectors
 from rankloom.server.app import create_app
+from rankloom.training import tuning
 
 KINDS = {"running shoes": "trainers", "sofa": "couch", "跑步鞋": "运动鞋", "flashlight": "torch"}
 COLOURS, BRANDS = ["red", "blue", "green"], ["acme", "globex", "hooli"]
@@ -24,7 +23,7 @@ CITIES = {"north": (55.9, -3.2), "south": (41.9, 12.5)}
 SETTINGS = {
     "towers": {"dimension": 8, "epochs": 8},
     "ranker": {"trees": 8, "folds": 2},
-    "fields": {"description": "text", "brand": "category", "link": "stored"},
+    "fields": {"description": "text", "brand": "category", "link": "stored", "style": "vector"},
     "index": {"kind": "hnsw"},
 }
 SEARCHES = [
@@ -34,6 +33,13 @@ SEARCHES = [
     {"text": "hooli blue couch", "stage": "embedding"},
     {"text": "acme green 运动鞋", "stage": "unfiltered"},
     {"text": "globex torch", "where": "(range price :lte 33)"},
+]
+RULES = {"synonyms": [["settee", "sofa"]], "rules": [{"query": "gifts", "pin": ["311n"]}]}
+PAGES = [  # From format 2 on
+    {"text": "flashlihgt", "facets": ["brand", "price"], "highlight": ["title"]},
+    {"text": "blue settee", "sort": ["-price"], "filters": {"brand": ["acme"]}},
+    {"text": "gifts"},
+    {"text": "paobu", "group": "brand"},
 ]
 EXPRESSIONS = [
     "(and (term title:trail) (term tags:new))",
@@ -103,6 +109,7 @@ def live(folder):
         post("/ratings/filter", {"recall_loss": 0.1})
         post("/experiments", {"index": {"kind": "opq", "clusters": 2}})
         post("/experiments/promote")
+        client.put("/rules", json=RULES).raise_for_status()
     return len(ratings)
 
 
@@ -117,12 +124,20 @@ def answers(engine):
     }
 
 
+def pages(engine):
+    found = [engine.search(k=3, **search) for search in PAGES]
+    return [
+        [hits.corrected, hits.total, hits.facets, [[hit.id, hit.highlights] for hit in hits]]
+        for hits in found
+    ]
+
+
 if __name__ == "__main__":
     target = Path(sys.argv[1])
-    for module in vectors, indexing, tuning:
+    for module in vectors, indexer, tuning:
         module.FEWEST_TO_APPROXIMATE = 50  # So that a tiny engine stores Faiss indexes too.
     rankloom.fit(catalogue(), pairs(), target / "engine", config=SETTINGS).close()
     rated = live(target / "engine")
     with rankloom.Engine.open(target / "engine") as saved:
-        text = json.dumps(answers(saved) | {"ratings": rated}, ensure_ascii=False)
+        text = json.dumps(answers(saved) | {"ratings": rated, "pages": pages(saved)}, ensure_ascii=False)
     (target / "answers.json").write_text(text + "\n", encoding="utf-8")

@@ -1,7 +1,7 @@
 """How does the work go past one machine? Publishing to OpenSearch, and jobs on Dask."""
 
-from rankloom.cluster.boosting import train_ranker
-from rankloom.cluster.embedding import embed
-from rankloom.cluster.mining import mine
+from rankloom.cluster.dask.boosting import train_ranker
+from rankloom.cluster.dask.embedding import embed
+from rankloom.cluster.dask.mining import mine
 
 __all__ = ["embed", "mine", "train_ranker"]

@@ -1,14 +1,11 @@
 """A journal as the label tables that `fit` reads."""
 
-import csv
 import gzip
 import json
-import re
 import tempfile
 import time
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from io import StringIO
 from pathlib import Path
 
 import polars as pl
@@ -16,16 +13,22 @@ import polars as pl
 from rankloom._console import notice
 from rankloom._errors import InputError
 from rankloom._storage import replacing
-from rankloom.stores.journal import SEARCHES, Journal, flat_context
-from rankloom.tables.spreadsheets import inert
+from rankloom.labels.caller_lists import CALLER_HITS, CALLER_LIST, CallerList
+from rankloom.labels.visits import RECENT_IDS
+from rankloom.stores.journal import EVENT_COLUMNS, SEARCHES, Journal, flat_context
+from rankloom.tables.spreadsheets import as_csv
 
 LOG_COLUMNS = (
     *("search_id", "query", "doc_id", "position", "clicked", "session_id", "user_id", "timestamp"),
-    *("source", "experiment", "variant"),
+    *("source", "experiment", "variant", "where"),
+    *("carted", "purchased", RECENT_IDS, CALLER_LIST, CALLER_HITS),
 )
 MOST_CONTEXT_COLUMNS = 100
 _DAY_SECONDS = 86_400
-_NO_NAME = re.compile(r"|\*|\^.*\$", re.DOTALL)  # Polars takes `*` and `^…$` for patterns.
+MOST_WHERE_CHARACTERS = 10_000  # A longer filter is cut, since every hit's row repeats it.
+_ROWS_AT_ONCE = 500_000
+# A reader would take these context keys for the log's own columns.
+_RESERVED = {"", *LOG_COLUMNS, "grade", "docid", "queryid", "searchid", "sessionid"}
 
 
 def days_ago(days: float | None) -> float | None:
@@ -46,10 +49,11 @@ def click_log(journal: Journal, since: float | None = None) -> Iterator[pl.DataF
     A search that found nothing is a row with no document: the searcher's next click teaches what it meant.
     """
     names = _context_names(frame["context"] for frame in journal.searches(since=since))
-    names = [name for name in names if name not in (*LOG_COLUMNS, "grade")]
     yield _with_context_columns(_shown_rows(pl.DataFrame(schema=SEARCHES)), names)
     for frame in journal.searches(since=since):
-        yield _with_context_columns(_shown_rows(frame), names)
+        parts = frame.with_columns(part=pl.col("doc_ids").list.len().cum_sum() // _ROWS_AT_ONCE)
+        for part in parts.partition_by("part"):
+            yield _with_context_columns(_shown_rows(part), names)
 
 
 def _with_context_columns(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataFrame:
@@ -62,7 +66,7 @@ def _with_context_columns(frame: pl.DataFrame, names: Sequence[str]) -> pl.DataF
         .alias(name)
         for name in names
     ]
-    return frame.drop("context").with_columns(columns)
+    return frame.drop("context").hstack(columns)
 
 
 def write_table(frames: Iterable[pl.DataFrame], path: Path) -> int:
@@ -90,39 +94,39 @@ def write_table(frames: Iterable[pl.DataFrame], path: Path) -> int:
     return sum(sizes)
 
 
-def as_csv(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
-    """UTF-8 with a byte-order mark, without which Excel garbles Chinese. No cell can run as a formula."""
-    for number, frame in enumerate(frames):
-        if number == 0:
-            header = StringIO()
-            csv.writer(header, lineterminator="\n").writerow(map(inert, frame.columns))
-            yield header.getvalue().encode("utf-8-sig")
-        frame = pl.DataFrame([_inert_column(each) if each.dtype == pl.String else each for each in frame])
-        yield frame.write_csv(include_header=False, datetime_format="%Y-%m-%dT%H:%M:%S%.3fZ").encode()
-
-
-def _inert_column(column: pl.Series) -> pl.Series:
-    suspects = column.filter(column.str.contains(r"^[^\p{L}\p{N}]")).unique()
-    return column.replace(suspects, [inert(cell) for cell in suspects]) if len(suspects) else column
-
-
 def _shown_rows(searches: pl.DataFrame) -> pl.DataFrame:
     count = pl.col("doc_ids").list.len()
-    rows = searches.with_columns(rank=pl.int_ranges(count)).explode(
-        "doc_ids", "sources", "rank", empty_as_null=True
+    names = [
+        None if hits is None else CallerList.from_text(hits).name(query)
+        for query, hits in searches.select("query", "caller_hits").iter_rows()
+    ]
+    rows = (
+        searches.drop(EVENT_COLUMNS.values())
+        .with_columns(pl.Series(CALLER_LIST, names, pl.String), rank=pl.int_ranges(count))
+        .explode("doc_ids", "sources", "rank", empty_as_null=True)
     )
+    for column in EVENT_COLUMNS.values():
+        events = searches.select("search_id", pl.lit(1, pl.Int8).alias(column), doc_ids=column)
+        events = events.explode("doc_ids", empty_as_null=True).unique()
+        rows = rows.join(events, ["search_id", "doc_ids"], "left", maintain_order="left")
     return rows.select(
         "search_id",
         "query",
         doc_id="doc_ids",
         position=pl.col("offset") + pl.col("rank") + 1,
-        clicked=pl.col("clicks").list.contains(pl.col("doc_ids")).fill_null(False).cast(pl.Int8),
+        clicked=pl.col("clicks").fill_null(0),
         session_id="session_id",
         user_id="user_id",
         timestamp=(pl.col("time") * 1000).cast(pl.Int64).cast(pl.Datetime("ms")),
         source="sources",
         experiment="experiment_id",
         variant=pl.col("teams").str.slice(pl.col("rank"), 1).replace("=", "both"),
+        where=pl.col("where").str.strip_chars().str.head(MOST_WHERE_CHARACTERS),
+        carted=pl.col("carts").fill_null(0),
+        purchased=pl.col("purchases").fill_null(0),
+        recent_ids="recent",
+        caller_list=CALLER_LIST,
+        caller_hits=pl.when(pl.col("rank") == 0).then("caller_hits"),
         context="context",
     )
 
@@ -135,13 +139,15 @@ def _context_names(columns: Iterable[pl.Series]) -> list[str]:
             counts.update(dict.fromkeys(_cells(text), count))
     if len(counts) > MOST_CONTEXT_COLUMNS:
         notice(f"of {len(counts):,} context keys in the log, the {MOST_CONTEXT_COLUMNS} commonest are used.")
-    return sorted(
-        name for name, _ in counts.most_common(MOST_CONTEXT_COLUMNS) if not _NO_NAME.fullmatch(name)
-    )
+    return sorted(sorted(counts, key=lambda name: (-counts[name], name))[:MOST_CONTEXT_COLUMNS])
 
 
 def _cells(context: str) -> dict[str, str]:
-    return {
-        name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
-        for name, value in flat_context(json.loads(context)).items()
-    }
+    try:
+        return {
+            name: value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+            for name, value in flat_context(json.loads(context)).items()
+            if name not in _RESERVED
+        }
+    except RecursionError:  # How deep JSON may nest depends on the stack, and the server's was another.
+        return {}

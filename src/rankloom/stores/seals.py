@@ -1,8 +1,6 @@
-"""What one commit consists of, and how a file that it names is known to be intact."""
+"""How a stored file is known to be intact, in an engine's folder and in a cluster's local cache."""
 
 import os
-import secrets
-import sqlite3
 import time
 import zlib
 from contextlib import suppress
@@ -11,75 +9,24 @@ from typing import Annotated, NamedTuple
 
 import pydantic
 
-from rankloom._storage import FORMAT_VERSION, damaged, refuse_newer, sync_folder
-from rankloom.stores.database import DATABASE
-from rankloom.stores.journal import Experiment
+from rankloom._storage import damaged, sync_folder
 
-KINDS = "models", "segments", "deletions"
 _ALWAYS_CHECKED_BYTES = 1 << 22
 
-# Neither can lead out of the engine's folder.
-Name = Annotated[str, pydantic.Field(pattern=rf"^({'|'.join(KINDS)})/[0-9a-f]+$")]
+# The pattern keeps a stored name from pointing outside its folder.
 FileName = Annotated[str, pydantic.Field(pattern=r"^(\w+/)*\w[\w.]*$")]
 
 
 class Seal(NamedTuple):
+    """What a file looked like when it was written, so that damage to it can be detected."""
+
     size: int
     checksum: int
     stamp: int  # the modification time that the file was given when its checksum was known to be right
 
 
-class Entry(NamedTuple):
-    segment: Name
-    deletions: Name | None = None
-
-
-class Variant(pydantic.BaseModel):
-    """Models, and the segments that hold the documents of one generation as those models see them."""
-
-    generation: int
-    models: Name
-    entries: Annotated[list[Entry], pydantic.Field(min_length=1)]
-
-    @property
-    def folders(self) -> set[str]:
-        return {self.models, *(name for entry in self.entries for name in entry if name)}
-
-
-class Manifest(Variant):
-    # With an experiment, its variant b, which every write reaches. Without, what a promotion replaced.
-    standby: Variant | None = None
-    experiment: Experiment | None = None
-    seals: dict[Name, dict[FileName, Seal]]  # of every folder above
-
-    @pydantic.model_validator(mode="after")
-    def _seals_every_folder(self) -> "Manifest":
-        if set(self.seals) != self.folders | (self.standby.folders if self.standby else set()):
-            raise ValueError("a folder has no seal")
-        if self.experiment and not self.standby:
-            raise ValueError("an experiment has one variant")
-        return self
-
-    @classmethod
-    def read(cls, connection: sqlite3.Connection, folder: Path) -> "Manifest":
-        (version,) = connection.execute("SELECT version FROM manifest").fetchone() or (None,)
-        refuse_newer(folder, version)
-        if version == FORMAT_VERSION:
-            with suppress(pydantic.ValidationError):
-                return cls.model_validate_json(
-                    connection.execute("SELECT content FROM manifest").fetchone()[0]
-                )
-        raise damaged(folder / DATABASE, "its manifest is unreadable")
-
-    def write(self, connection: sqlite3.Connection) -> None:
-        """The token differs for every commit, so a reader sees at a glance whether anything changed."""
-        connection.execute("DELETE FROM manifest")
-        row = FORMAT_VERSION, secrets.token_hex(8), self.model_dump_json()
-        connection.execute("INSERT INTO manifest VALUES (?, ?, ?)", row)
-
-
 def seal(folder: Path) -> dict[str, Seal]:
-    """Sync and checksum a finished folder. Its files are dated a little back, so any later write shows."""
+    """Sync and checksum a finished folder. Files are backdated, so that any later write shows."""
     stamp = int(time.time()) // 2 * 2 - 2  # Some file systems keep only even seconds.
     seals = {}
     for path in folder.rglob("*"):
@@ -91,7 +38,7 @@ def seal(folder: Path) -> dict[str, Seal]:
 
 
 def verify(folder: Path, seals: dict[str, Seal], thoroughly: bool = False) -> None:
-    """Kernels and Faiss trust their arrays, so nothing is mapped before this has passed.
+    """Check files against their seals. Call it before mapping them: kernels and Faiss trust their input.
 
     A large file is read only if something has written or copied it, so opening takes constant time.
     """

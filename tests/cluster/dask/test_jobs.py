@@ -15,15 +15,18 @@ import psutil
 import pytest
 import shop
 from distributed import Client
+from engines import pipeline_of
 
-import rankloom
 from rankloom import InputError, cli, cluster, ltr
-from rankloom.cluster import embedding, jobs, partitions
-from rankloom.cluster.boosting import _Keeper
-from rankloom.fitting.dataset import load_dataset
-from rankloom.fitting.mining import mine_negatives
+from rankloom.cluster.dask import embedding, jobs
+from rankloom.cluster.dask import parquet_files as partitions
+from rankloom.cluster.dask.boosting import _ShardActor
 from rankloom.ltr.sharded._shard import Shard
 from rankloom.settings import Settings
+from rankloom.training.dataset import load_dataset
+from rankloom.training.mining import mine_negatives
+
+pytestmark = pytest.mark.slow
 
 FEATURES = list("abcdef")
 
@@ -152,7 +155,7 @@ def test_a_worker_killed_during_a_fit_stops_it_and_the_next_fit_is_right(client,
 
 def test_an_actor_that_dask_built_anew_refuses_to_go_on():
     with pytest.raises(ConnectionError):
-        _Keeper(1).call((1, Shard.read, ("valid", [])))
+        _ShardActor(1).call((1, Shard.read, ("valid", [])))
 
 
 @pytest.fixture(scope="module")
@@ -169,10 +172,9 @@ def shop_files(tmp_path_factory):
 @pytest.fixture(scope="module")
 def fitted(shop_engine):
     """The engine's models, and its own vectors of the catalogue."""
-    with rankloom.Engine.open(shop_engine) as engine:
-        pipeline = engine._pipeline
-        records, rows = pipeline.snapshot.records(pipeline.snapshot.docs())
-        return pipeline.models, records.embeddings["main"][rows]
+    pipeline = pipeline_of(shop_engine)
+    records, rows = pipeline.snapshot.records(pipeline.snapshot.docs())
+    return pipeline.models, records.embeddings["main"][rows]
 
 
 def test_document_vectors_are_the_engines(run, shop_engine, shop_files, fitted, tmp_path, monkeypatch):
@@ -203,10 +205,10 @@ def test_query_vectors_are_the_engines(client, shop_engine, shop_files, fitted, 
 
 @pytest.mark.parametrize("window", [(1, 12), (20, 120)])
 def test_mining_equals_one_machines(run, shop_engine, shop_files, fitted, tmp_path, monkeypatch, window):
-    monkeypatch.setattr("rankloom.cluster.mining._RANKED_PER_TASK", 100 * window[1])
+    monkeypatch.setattr("rankloom.cluster.dask.mining._RANKED_PER_TASK", 100 * window[1])
     files = shop_files / "docs", shop_files / "labels", "-o", tmp_path / "out"
     assert run("mine", shop_engine, *files, "--window", *window, "--seed", 3)[0] == 0
-    labels = pl.concat(pl.read_parquet(part.path) for part in partitions.find_partitions(files[1]))
+    labels = pl.concat(pl.read_parquet(part.path) for part in partitions.find_files(files[1]))
     dataset, (models, documents) = load_dataset(shop.catalogue(), labels, Settings()), fitted
     queries = models.embed(dataset.searches.records, "query")["main"]
     expected = mine_negatives(queries, documents, dataset.searches.relevant, window, 3)
@@ -249,11 +251,11 @@ def test_the_tasks_of_a_killed_worker_are_repeated(
 ):
     write, marker = embedding.write_documents, tmp_path / "killed"
 
-    def dying_once(encoder, batch, draft, stage, number):
+    def dying_once(encoder, batch, draft, step, number):
         if number == 1 and not marker.exists():
             marker.touch()
             os.kill(os.getpid(), signal.SIGKILL)
-        write(encoder, batch, draft, stage, number)
+        write(encoder, batch, draft, step, number)
 
     def run_tasks(client, label, _, arguments):
         return jobs.run_tasks(client, label, dying_once, arguments)

@@ -12,13 +12,17 @@ import shutil
 import signal
 import sqlite3
 import sys
+from contextlib import closing
 from pathlib import Path
 
 import scipy.sparse  # noqa: F401  Imported once here instead of in each child.
 
 import rankloom
-from rankloom.fitting.refit import refit_engine
+from rankloom.engine.warm_up import warm_up
 from rankloom.index.segment import Segment
+from rankloom.search.models import Models
+from rankloom.stores.folder.store import FolderStore
+from rankloom.training.refit import refit_engine
 
 NEW = [{"id": "d1", "title": "new one"}, {"id": "fresh", "title": "new two"}]
 OPERATIONS = {
@@ -31,11 +35,10 @@ OPERATIONS = {
 
 def die_at(last_step):
     steps = itertools.count(1)
+    before_each_step(lambda: next(steps) == last_step and os.kill(os.getpid(), signal.SIGKILL), setattr)
 
-    def step():
-        if next(steps) == last_step:
-            os.kill(os.getpid(), signal.SIGKILL)
 
+def before_each_step(step, patch):
     def audit(event, arguments):
         writes = event == "open" and arguments[2] & os.O_CREAT
         if (
@@ -44,13 +47,13 @@ def die_at(last_step):
             step()
 
     def connect(*arguments, original=sqlite3.connect, **options):
-        connection, seen = original(*arguments, **options), set()
+        connection, seen = original(*arguments, **options), [None]
 
         def trace(statement):
             if (start := statement[:20]).startswith(
                 ("REPL", "DEL", "INS", "DROP", "COMMIT")
-            ) and start not in seen:
-                seen.add(start)
+            ) and start != seen[-1]:
+                seen.append(start)
                 step()
 
         connection.set_trace_callback(trace)
@@ -60,16 +63,18 @@ def die_at(last_step):
         step()
         original(descriptor)
 
-    sqlite3.connect, os.fsync = connect, fsync
+    patch(sqlite3, "connect", connect)
+    patch(os, "fsync", fsync)
     sys.addaudithook(audit)
 
 
 def main(source, work, operation):
     # Load the kernels before forking. Polars is left untouched, since its threads do not survive a fork.
-    with rankloom.Engine.open(shutil.copytree(source, Path(work, "warm"))) as engine:
-        engine._warm_up()
-        engine.delete(["d7", "extra"])
-        Segment.merge(engine._pipeline.snapshot.segments)
+    with closing(FolderStore(shutil.copytree(source, Path(work, "warm")), Models.load)) as store:
+        with store.reading() as reader:
+            warm_up(reader)
+        store.delete(["d7", "extra"])
+        Segment.merge(store.latest().snapshot.segments)
     for last_step in itertools.count(1):
         folder = shutil.copytree(source, Path(work, str(last_step)))
         if not (child := os.fork()):

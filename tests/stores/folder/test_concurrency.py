@@ -3,10 +3,13 @@ import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
+import pytest
+from engines import engine_and_store
+
 import rankloom
-from rankloom.fitting.refit import refit_engine
 from rankloom.index.segment import Segment
-from rankloom.stores.backup import back_up
+from rankloom.stores.folder.backup import back_up
+from rankloom.training.refit import refit_engine
 
 # Each commit rewrites both of a writer's pair with the same round, so half of an update would show.
 WRITER = """
@@ -29,6 +32,7 @@ def check_pairs(engine):
     assert len(engine.match("(nn look :k 10)", context={"look": [1.0] * 8})) == 10
 
 
+@pytest.mark.slow
 def test_two_writers_four_readers_backups_and_a_refit(folder, tmp_path):
     engine, finished = rankloom.Engine.open(folder), threading.Event()
 
@@ -59,8 +63,8 @@ def test_two_writers_four_readers_backups_and_a_refit(folder, tmp_path):
 
 
 def test_a_reader_does_not_wait_for_a_writer_and_keeps_its_snapshot(folder):
-    with rankloom.Engine.open(folder) as engine, engine._store.reading() as early:
-        with engine._store.writing() as (_, writer):
+    with engine_and_store(folder) as (engine, store), store.reading() as early:
+        with store.writing() as (_, writer):
             writer.delete(["extra"])
             with rankloom.Engine.open(folder) as other:
                 assert other.search("extra")[0].id == engine.search("extra")[0].id == "extra"
@@ -85,19 +89,20 @@ def test_a_reader_whose_files_a_merge_removes_moves_on(folder, monkeypatch):
 def test_an_open_engine_follows_a_fit_that_overwrites_it(folder):
     with rankloom.Engine.open(folder) as engine:
         rankloom.fit([{"id": "only", "name": "other"}], None, folder, overwrite=True).close()
-        assert engine.match("(term name:other)") == ["only"] and len(list(folder.glob("*/*"))) == 2
+        assert engine.match("(term name:other)") == ["only"]
+        assert len([*folder.glob("segments/*"), *folder.glob("models/*")]) == 2
 
 
 def test_segments_stay_few_and_space_comes_back(folder, monkeypatch):
     def size():
         return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
 
-    monkeypatch.setattr("rankloom.stores.merging._SMALL", 1)
-    with rankloom.Engine.open(folder) as engine:
+    monkeypatch.setattr("rankloom.stores.folder.merging._SMALL", 1)
+    with engine_and_store(folder) as (engine, store):
         for batch in range(20):
             engine.add([{"id": f"n{batch}.{at}", "title": "new"} for at in range(3)])
-            assert len(engine._pipeline.snapshot.segments) <= 4
-        engine._store.shrink()
+            assert len(store.latest().snapshot.segments) <= 4
+        store.shrink()
         before = size()
         engine.delete([f"d{at}" for at in range(1000)])
         assert size() < before / 3 and len(engine) == 161

@@ -10,10 +10,14 @@ import sys
 from pathlib import Path
 
 import pytest
+from engines import engine_and_store, store_of
 
 import rankloom
-from rankloom.fitting.refit import refit_engine
-from rankloom.stores.backup import back_up
+from rankloom.stores.folder.attachments import read_attachments
+from rankloom.stores.folder.backup import back_up
+from rankloom.training.refit import refit_engine
+
+pytestmark = pytest.mark.slow
 
 resource = pytest.importorskip("resource", reason="these faults are simulated by POSIX means")
 
@@ -22,14 +26,14 @@ NEW = [{"id": "d1", "title": "new one"}, {"id": "fresh", "title": "new two " * 2
 
 def state(folder):
     """What SQLite holds and what the index holds, which a torn write would set apart."""
-    with rankloom.Engine.open(folder) as engine, engine._store.reading() as reader:
+    with engine_and_store(folder) as (engine, store), store.reading() as reader:
         hits = engine.search("new old extra w1", 20)
         return list(reader.documents()), engine.match("(and)"), [(hit.id, hit.score) for hit in hits]
 
 
 def unnamed_folders(folder):
-    with rankloom.Engine.open(folder) as engine:
-        named = engine._store.latest().manifest.seals
+    with store_of(folder) as store:
+        named = store.latest().manifest.seals
     return {path.relative_to(folder).as_posix() for path in folder.glob("*/*")} - set(named)
 
 
@@ -50,6 +54,8 @@ def test_a_writer_killed_at_each_step(small_folder, tmp_path, operation):
     new = states[-1]
     assert len(copies) > 10 and states[0] == old and (new != old or operation == "refit")
     assert states == [old] * states.count(old) + [new] * (len(states) - states.count(old))
+    for copy in copies:
+        assert (copy / "report.html").read_bytes() == read_attachments(copy, "report.html")[1]["report.html"]
     if operation in ("add", "overwrite"):
         assert new[0][-1] == ("fresh", {"title": "new two"})
     for copy in copies[::4]:  # The lock is gone, and the next write clears up.

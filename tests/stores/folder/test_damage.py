@@ -5,14 +5,23 @@ from contextlib import closing
 
 import numpy as np
 import pytest
+import shop
+from engines import store_of
+from typer.testing import CliRunner
 
 import rankloom
 from rankloom import InputError
 from rankloom._arrays import Ragged
-from rankloom._storage import load_tree, replacing, save_tree
-from rankloom.engine.models import Models
-from rankloom.stores import manifest
-from rankloom.stores.backup import back_up
+from rankloom._storage import FORMAT_VERSION, load_tree, replacing, save_tree
+from rankloom.cli import app
+from rankloom.experiments import lifecycle
+from rankloom.search.models import Models
+from rankloom.stores import seals
+from rankloom.stores.folder.backup import back_up
+from rankloom.stores.journal import LoggedSearch, Rating
+from rankloom.training.refit import refit_engine
+
+NEWER = FORMAT_VERSION + 1
 
 
 def flip_a_byte(path):
@@ -32,7 +41,11 @@ DAMAGE = {
 
 @pytest.fixture(autouse=True)
 def every_file_counts_as_large(monkeypatch):
-    monkeypatch.setattr(manifest, "_ALWAYS_CHECKED_BYTES", 0)
+    monkeypatch.setattr(seals, "_ALWAYS_CHECKED_BYTES", 0)
+
+
+def search_files(folder):
+    return [path for path in folder.glob("*/*/*") if path.parent.parent.name != "attachments"]
 
 
 def execute(folder, statement):
@@ -42,7 +55,7 @@ def execute(folder, statement):
 
 @pytest.mark.parametrize("damage", DAMAGE)
 def test_each_damaged_file_is_named(stored_folder, tmp_path, damage):
-    paths = [path.relative_to(stored_folder) for path in stored_folder.glob("*/*/*")]
+    paths = [path.relative_to(stored_folder) for path in search_files(stored_folder)]
     assert {path.parts[0] for path in paths} == {"models", "segments", "deletions"}
     for number, path in enumerate(paths + ["engine.db"] * (damage != "flipped")):
         copy = shutil.copytree(stored_folder, tmp_path / str(number))
@@ -70,9 +83,53 @@ def test_a_damaged_database_is_named(folder, statement):
         rankloom.Engine.open(folder).search("old")
 
 
+def overwrite_the_last_pages(path):
+    path.write_bytes(path.read_bytes()[:-20_000] + b"\xff" * 20_000)
+
+
+@pytest.mark.parametrize(
+    "damage", [*(DAMAGE[name] for name in DAMAGE if name != "flipped"), overwrite_the_last_pages]
+)
+def test_the_journal_outlives_a_damaged_database(folder, tmp_path, damage):
+    def run(*words):
+        return CliRunner().invoke(app, list(map(str, words)), catch_exceptions=False).stdout
+
+    with store_of(folder) as store:
+        for user in "ann", "bo":
+            store.journal.record_search(LoggedSearch(user, 0, f"{user} asks", ["d1"], [""], user_id=user))
+        store.journal.record_ratings([Rating("rated", None, "d1", 3, 0)])
+        lifecycle.start(store)
+        experiment = lifecycle.stop(store)["id"]
+    damage(folder / "engine.db")
+    assert "Erased 1 " in run("logs", "prune", folder, "--user-id", "bo")
+    for stage in "damaged", "fitted":
+        run("ratings", "export", folder, "-o", sheet := tmp_path / f"{stage}.csv")
+        assert "rated,d1,3" in sheet.read_text("utf-8") and "ann asks" in run("logs", "export", folder)
+        assert experiment in run("experiment", "report", folder)
+        with rankloom.fit([{"id": "only", "title": "new"}], None, folder, overwrite=True) as engine:
+            assert engine.search("new")[0].id == "only"
+        with store_of(folder) as store:
+            assert len(list(folder.glob("*/*"))) == len(store.latest().manifest.seals)
+
+
+def test_damaged_labels_are_named_and_stop_only_what_needs_them(tmp_path):
+    folder, labels = tmp_path / "engine", shop.pairs()[::4]
+    config = {"towers": {"enabled": False}, "ranker": {"trees": 2, "folds": 2}}
+    rankloom.fit(shop.catalogue(), labels, folder, config=config).close()
+    flip_a_byte(next(folder.glob("attachments/*/labels.parquet")))
+    with rankloom.Engine.open(folder) as engine:
+        assert engine.search("sofa")
+    with pytest.raises(InputError, match=r"labels\.parquet is damaged"):
+        refit_engine(folder, None)
+    with pytest.raises(InputError, match=r"attachments.* is damaged"):
+        back_up(folder, tmp_path / "copy")
+    refit_engine(folder, labels)
+    assert back_up(folder, tmp_path / "copy") == len(shop.catalogue())
+
+
 def test_a_newer_format_is_named_whatever_else_has_changed(folder):
-    execute(folder, "DROP TABLE manifest; CREATE TABLE manifest (version); INSERT INTO manifest VALUES (2)")
-    with pytest.raises(InputError, match="format version 2, from a newer rankloom"):
+    execute(folder, f"DROP TABLE manifest; CREATE TABLE manifest AS SELECT {NEWER} AS version")
+    with pytest.raises(InputError, match=f"format version {NEWER}, from a newer rankloom"):
         rankloom.Engine.open(folder)
 
 
@@ -94,10 +151,10 @@ def test_models_open_without_a_later_setting_and_are_refused_with_an_unknown_one
 
 def test_a_tree_that_travels_without_its_manifest_has_a_version_too(tmp_path, monkeypatch):
     with monkeypatch.context() as patch:
-        patch.setattr("rankloom._storage.FORMAT_VERSION", 2)
+        patch.setattr("rankloom._storage.FORMAT_VERSION", NEWER)
         save_tree(tmp_path / "tree", {})
     with pytest.raises(
-        InputError, match=r"tree has format version 2, from a newer rankloom\. Upgrade to open it\.$"
+        InputError, match=rf"tree has format version {NEWER}, from a newer rankloom\. Upgrade to open it\.$"
     ):
         load_tree(tmp_path / "tree")
 
@@ -116,11 +173,11 @@ def test_a_file_is_replaced_whole_and_through_its_link(tmp_path):
 
 def test_opening_reads_a_large_file_only_once_after_it_was_copied(stored_folder, tmp_path, monkeypatch):
     copy, checked = shutil.copytree(stored_folder, tmp_path / "copy", copy_function=shutil.copyfile), []
-    checksum = manifest._checksum
-    monkeypatch.setattr(manifest, "_checksum", lambda path: checked.append(path) or checksum(path))
+    checksum = seals._checksum
+    monkeypatch.setattr(seals, "_checksum", lambda path: checked.append(path) or checksum(path))
     for _ in range(2):
         rankloom.Engine.open(copy).close()
-        assert sorted(checked) == sorted(copy.resolve().glob("*/*/*"))
+        assert sorted(checked) == sorted(search_files(copy.resolve()))
 
 
 def test_backup_finds_decay_that_left_no_trace(folder, tmp_path):

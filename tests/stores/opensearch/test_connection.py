@@ -162,6 +162,17 @@ def test_items_that_stay_rejected_are_reported(mock_node, brief_pauses, status, 
     assert sent.count("b") == tries
 
 
+def test_a_bulk_request_that_is_too_large_is_sent_in_parts(mock_node):
+    def answer(request):
+        items = [{"index": {"_id": item}} for item in request.body.decode().split()]
+        return (413, b"") if len(request.body) > 10 else (200, {"items": items})
+
+    connection, ids = connect(mock_node(answer)), [*map(str, range(12)), "123456789", "a"]
+    assert connection.bulk("i", [f"{each}\n" for each in ids]) == [{"_id": each} for each in ids]
+    with pytest.raises(ClusterError, match=r"too large.*http\.max_content_length"):
+        connection.bulk("i", ["a\n", "1234567890\n"])
+
+
 @pytest.mark.parametrize(
     ("change", "message"),
     [

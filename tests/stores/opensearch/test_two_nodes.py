@@ -9,31 +9,44 @@ from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from itertools import count
 from pathlib import Path
+from random import Random
 
 import numpy as np
 import opensearch_nodes
 import polars as pl
 import pytest
+import results_pages
+import rules_cases
 import shop
+import sparse_shop
+from engines import store_of
 from fastapi.testclient import TestClient
-from typer.testing import CliRunner
+from index import test_lexicon
+from saved import make_cluster
+from saved.make_cluster import command
+from server import test_access
 
 import rankloom
 from rankloom import Engine, Where
-from rankloom.cli import app
-from rankloom.cluster import publishing
-from rankloom.cluster.publishing import publish_engine
+from rankloom._storage import FORMAT_VERSION
+from rankloom.cluster.publish import publisher as publishing
+from rankloom.cluster.publish.publisher import publish_engine
+from rankloom.cluster.publish.pull import pull_into
 from rankloom.server.app import create_app
-from rankloom.stores.journal import Click, Experiment, Rating, Search
-from rankloom.stores.journal_file import JournalFile
-from rankloom.stores.opensearch import generation, shards
+from rankloom.server.options import Options
+from rankloom.stores.folder.journal import JournalFile
+from rankloom.stores.journal import Click, Experiment, LoggedSearch, Rating
+from rankloom.stores.opensearch import aggregations, published_index, shards
 from rankloom.stores.opensearch.address import Address
 from rankloom.stores.opensearch.connection import ClusterError, Connection
 
-pytestmark = pytest.mark.skipif(
-    opensearch_nodes.installation() is None,
-    reason="RANKLOOM_TEST_OPENSEARCH does not name an OpenSearch installed by tests/opensearch_nodes.py",
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(
+        opensearch_nodes.installation() is None,
+        reason="RANKLOOM_TEST_OPENSEARCH does not name an OpenSearch installed by tests/opensearch_nodes.py",
+    ),
+]
 
 WORDS = ["red", "blue", "shoe", "boot", "trail", "road", "wool", "跑步鞋"]
 BRANDS = ["acme", "new balance", 'say "hi" (x) \\ {{y}}']
@@ -48,6 +61,7 @@ KINDS = {
 AXIS = [1.0] + [0.0] * 7
 LANDMARKS = {"same": 1.0, "close": 0.8, "edge": 0.76, "beyond": 0.75999, "half": 0.5, "opposite": -1.0}
 QUERIES = ["red couch", "acme torch", "hooli white rucksack", "guarantee", "sofa", "snaeker", "", "zzzz"]
+QUERIES += ["red skil", "redsofa", "cuoch", "Red Sofa By Acme", "sofa red acme"]
 
 
 def random_document(random, doc_id):
@@ -60,7 +74,7 @@ def random_document(random, doc_id):
         {"note": " ".join(words(6))},
         {"brand": str(random.choice(BRANDS))},
         {"tags": words(2)},
-        {"price": float(random.choice([-1.5, -0.0, 0, 0.1, 2, 1e300]))},
+        {"price": float(random.choice([-1.5, -0.0, 0, 0.1, 2, 3e38]))},
         {"day": f"2024-01-0{random.integers(1, 6)}"},
         {"lat": random.uniform(-90, 90), "lon": random.uniform(-180, 180)},
         {"look": [min(look[0], 0.0), *look[1:]]},  # Only the landmarks lean towards AXIS.
@@ -179,12 +193,6 @@ def assert_same_searches(embedded, remote, queries=QUERIES):
     for text in queries:
         for options in {"explain": True}, {"where": "(range price :lt 20)", "k": 30}:
             assert shown(remote.search(text, **options)) == shown(embedded.search(text, **options)), text
-
-
-def command(*arguments):
-    result = CliRunner().invoke(app, list(map(str, arguments)), catch_exceptions=False)
-    assert result.exit_code == 0, result.output
-    return result.stdout
 
 
 @pytest.mark.parametrize("shard_count", [1, 2, 4])
@@ -327,7 +335,7 @@ def test_a_write_that_breaks_off_is_reported_and_then_finished_by_the_next(addre
     def refuse(request):
         return (500, {}) if ".docs-" in request.path and "/_bulk" in request.path else None
 
-    monkeypatch.setattr(generation, "_HELP_AFTER_SECONDS", 0)
+    monkeypatch.setattr(published_index, "_HELP_AFTER_SECONDS", 0)
     with Engine.open(through(address, refuse)) as broken, Engine.open(address) as remote:
         with pytest.raises(ClusterError, match="the next write or publish finishes it"):
             broken.add([{"id": "n1", "title": "zzzz"}, {"id": "sofa-red-acme", "title": "zzzz"}])
@@ -346,7 +354,7 @@ def test_a_commit_whose_answer_is_lost_counts_once(address, through, nodes, brie
             lost.append(request.sent_to(nodes.ports[0]))
             return 502, {}
 
-    monkeypatch.setattr(generation, "_HELP_AFTER_SECONDS", 0)
+    monkeypatch.setattr(published_index, "_HELP_AFTER_SECONDS", 0)
     with Engine.open(through(address, lose_first_commit)) as remote:
         remote.add([{"id": "n1", "title": "zzzz"}])
         assert lost and len(remote) == len(remote.match("(and)")) == 241
@@ -386,7 +394,7 @@ def test_a_publish_keeps_the_clusters_writes_until_the_engine_has_them(
 ):
     late, carry = (
         [{"id": f"late{number}", "title": "zzzz"} for number in range(2)],
-        publishing._Publisher._carry,
+        publishing._Publisher._carry_over,
     )
     with Engine.open(folder) as embedded, Engine.open(address) as remote:
         remote.add([{"id": "n1", "title": "zzzz", "price": 1.5, "novel": ["x"]}])
@@ -399,8 +407,8 @@ def test_a_publish_keeps_the_clusters_writes_until_the_engine_has_them(
             del late[-1:]
 
         with monkeypatch.context() as patch:
-            patch.setattr(publishing._Publisher, "_carry", carry_while_written_to)
-            patch.setattr(generation, "_PAUSE_SECONDS", 0)
+            patch.setattr(publishing._Publisher, "_carry_over", carry_while_written_to)
+            patch.setattr(published_index, "_PAUSE_SECONDS", 0)
             assert publish_engine(folder, address, replicas=0).documents == 243
         assert "3 added or replaced, 1 deleted (n1, sofa-red-acme, late1, late0)" in capsys.readouterr().err
         assert remote.match("(term title:zzzz)") == ["local", "n1", "late1", "late0"]
@@ -480,7 +488,7 @@ def test_the_journal_behaves_as_a_folders_does(address, tmp_path):
         for number in range(5):
             extras = {"user_id": f"u{number % 2}" * 20_000, "experiment_id": "e" if number > 2 else None}
             journal.record_search(
-                Search(f"s/{number}", 1e9 + number, '跑"\n', ["a", "b"], ["x", "y"], **extras)
+                LoggedSearch(f"s/{number}", 1e9 + number, '跑"\n', ["a", "b"], ["x", "y"], **extras)
             )
         clicks = [
             Click("s/1", "a", 2e9),
@@ -503,8 +511,8 @@ def test_the_journal_behaves_as_a_folders_does(address, tmp_path):
             )
         yield journal.ratings(), journal.experiments()
 
-    with Engine.open(address) as remote, closing(JournalFile(tmp_path)) as local:
-        assert list(exercise(remote._store.journal)) == list(exercise(local))
+    with store_of(address) as remote, closing(JournalFile(tmp_path)) as local:
+        assert list(exercise(remote.journal)) == list(exercise(local))
 
 
 def test_all_servers_log_to_the_cluster_and_a_folder_can_pull_it(folder, address):
@@ -523,6 +531,185 @@ def test_all_servers_log_to_the_cluster_and_a_folder_can_pull_it(folder, address
     assert pl.read_csv(exported.encode())["clicked"].cast(int).to_list() == [0, 1, 0] * 2
     command("cluster", "pull", address, folder)
     assert command("logs", "export", folder) == exported
+
+
+def test_a_folders_edits_outlast_the_writes_that_it_has_pulled(folder, address, tmp_path):
+    ids = ["edited", "deleted", "sofa-red-acme"]
+    backup = shutil.copytree(folder, tmp_path / "backup")
+    with Engine.open(folder) as embedded, Engine.open(address) as remote:
+        remote.add([{"id": each, "title": "cluster"} for each in ids[:2]])
+        remote.delete(ids[2:])
+        assert pull_into(address, folder)[:2] == (2, 1)
+        embedded.add([{"id": each, "title": "folder"} for each in ids[::2]])
+        embedded.delete(["deleted"])
+        edited = [{"title": "folder"}, None, {"title": "folder"}]
+        assert pull_into(address, folder)[:2] == (0, 0) and list(map(embedded.get, ids)) == edited
+        assert pull_into(address, backup)[:2] == (2, 1)
+
+        remote.add([{"id": "unpulled", "title": "cluster"}])
+        publish_engine(folder, address, replicas=0)
+        assert list(map(remote.get, ids)) == edited
+        remote.delete(ids[2:])  # The same write again is a new one.
+        assert pull_into(address, folder)[:2] == (1, 1) and embedded.match("(and)") == remote.match("(and)")
+
+
+def test_a_pull_names_the_documents_that_were_written_on_both_sides(folder, address, capsys):
+    with Engine.open(folder) as embedded, Engine.open(address) as remote:
+        embedded.add([{"id": "both", "title": "folder"}])
+        remote.add([{"id": each, "title": "cluster"} for each in ("both", "sofa-red-acme")])
+        pull_into(address, folder)
+        assert "the cluster's version of 1 (both)" in capsys.readouterr().err
+        remote.add([{"id": "both", "title": "again"}])
+        assert pull_into(address, folder).added == 1 and "both" not in capsys.readouterr().err
+
+
+def test_an_engine_that_is_fitted_anew_has_pulled_nothing(folder, address):
+    with Engine.open(address) as remote:
+        remote.add([{"id": "n1", "title": "zzzz"}])
+    assert pull_into(address, folder).added == 1
+    rankloom.fit([{"id": "only", "title": "one"}], None, folder, overwrite=True).close()
+    assert pull_into(address, folder).added == 1
+
+
+def test_a_pull_does_not_bring_back_pruned_searches_or_withdrawn_ratings(folder, address):
+    rating = Rating("q", None, "a", 1, 1e9)
+    with store_of(address) as remote, closing(JournalFile(folder)) as local:
+        remote.journal.record_search(LoggedSearch("s", 1e9, "q", ["a"], ["x"], user_id="u"))
+        remote.journal.record_ratings([rating])
+        assert pull_into(address, folder)[2:] == (1, 1)
+        local.prune(user_id="u")
+        local.record_ratings([rating._replace(grade=None, time=2e9)])
+        assert pull_into(address, folder)[2:] == (0, 0) and (local.shown(["s"]), local.ratings()) == ({}, [])
+        remote.journal.record_ratings([later := rating._replace(time=3e9)])
+        assert pull_into(address, folder).ratings == 1 and local.ratings() == [later]
+
+
+def test_a_cluster_that_enforces_zone_balance_gets_a_copy_for_each_zone(folder, address, new_address, admin):
+    fresh = new_address()
+    rules = {"attributes": "zone", "force.zone.values": "a,b,c", "balance": True}
+    rules = {f"cluster.routing.allocation.awareness.{name}": value for name, value in rules.items()}
+    admin.write("PUT", "/_cluster/settings", {"transient": rules})
+    try:
+        assert publish_engine(folder, fresh).documents == 240
+        assert publish_engine(folder, address, replicas=3).documents == 240
+    finally:
+        admin.write("PUT", "/_cluster/settings", {"transient": dict.fromkeys(rules)})
+    for place, replicas in (fresh, "0-2"), (address, "0-5"):
+        name = Address.parse(place).name
+        indexes = admin.read("GET", f"/{name},{name}.head,{name}.searches,{name}.ratings/_settings").values()
+        assert [each["settings"]["index"]["auto_expand_replicas"] for each in indexes] == [replicas] * 4
+
+
+def test_a_limit_on_the_size_of_requests_blocks_no_write(folder, new_address, through):
+    def words(count):
+        return " ".join(f"w{number}" for number in range(count))
+
+    address = through(new_address(), lambda request: len(request.body) > 1 << 20 and (413, b"<html>"))
+    publish_engine(folder, address, replicas=0)
+    with Engine.open(address) as remote:
+        assert remote.add([{"id": f"n{number}", "title": words(300)} for number in range(100)]) == 100
+        with pytest.raises(rankloom.InputError, match=r"'huge'.*http\.max_content_length"):
+            remote.add([{"id": "small", "title": "zzzz"}, {"id": "huge", "title": words(20_000)}])
+        remote.add([{"id": "large", "title": words(5_000)}])
+        assert remote.get("small") is None and len(remote) == len(remote.match("(and)")) == 341
+
+
+@pytest.mark.parametrize("version", range(1, FORMAT_VERSION + 1))
+def test_a_cluster_that_an_earlier_release_published_answers_and_takes_changes(
+    new_address, admin, tmp_path, version
+):
+    saved, folder = Path(make_cluster.__file__).with_name(f"v{version}-cluster"), tmp_path / "engine"
+    recorded = json.loads((saved / "answers.json").read_text("utf-8"))
+    make_cluster.restore(saved, address := new_address())
+    with Engine.open(address) as remote:
+        found = make_cluster.answers(remote)
+        for part in "size", "documents", "matches":
+            assert found[part] == recorded[part]
+        for scores, expected in zip(found["searches"], recorded["searches"], strict=True):
+            assert expected and scores == pytest.approx(expected, abs=1e-4)
+        exported, expected = (
+            pl.read_csv(each.encode()) for each in (command("logs", "export", address), recorded["log"])
+        )
+        assert exported.select(expected.columns).equals(expected)
+
+        remote.add([{"id": "new", "title": "Purple hammock"}])
+        assert remote.delete(["blue-sofa"]) == 1 and remote.search("hammock", stage="keyword")[0].id == "new"
+        (head,) = admin.get(f"{Address.parse(address).name}.head", ["live"])
+        saved_head = json.loads((saved / "head.ndjson").read_text("utf-8").splitlines()[1])
+        assert head["_source"].keys() >= saved_head.keys()  # Servers of that release still read it.
+        rankloom.fit(make_cluster.CATALOGUE, None, folder).close()
+        assert pull_into(address, folder) == (2, 2, 1, 1)
+        remote.add([{"id": "unpulled", "title": "zzzz"}])
+        ids = remote.match("(and)")
+        publish_engine(folder, address, replicas=0)
+        assert remote.match("(and)") == ids and len(ids) == recorded["size"] + 1
+        assert remote.search("hammokc").corrected == "hammock"  # It has the new format's words now.
+
+
+def test_a_clusters_words_follow_its_writes(tmp_path, new_address):
+    rankloom.fit([test_lexicon.FIRST], None, tmp_path / "e", config={"fields": {"about": "text"}}).close()
+    address, chance = str(publish_engine(tmp_path / "e", new_address(), 1, replicas=0).address), Random(0)
+    with Engine.open(address) as remote, store_of(address) as other:
+        for words in test_lexicon.random_writes(remote, {"first": ["abc", "bad", "cab", "dab"]}, chance, 12):
+            test_lexicon.check_lexicon(other.latest().snapshot.lexicon, words, chance)
+        remote.add([{"id": "HP-1", "title": "重庆火锅 trampoline"}])
+        for text in "huoguo", "trmapoline", "hp1":
+            assert remote.search(text)[0].id == "HP-1"
+
+
+def test_rare_attributes_and_lists_of_numbers_filter_as_in_a_folder(tmp_path, new_address):
+    docs = sparse_shop.catalogue()
+    rankloom.fit(docs[:600], None, tmp_path / "e").close()
+    with Engine.open(str(publish_engine(tmp_path / "e", new_address(), 2, replicas=0).address)) as remote:
+        remote.add(docs[600:])
+        for where, ids in sparse_shop.filters(docs).items():
+            assert remote.match(where) == ids, where
+        assert len(remote.search("pine", k=700)) == sum("Red Pine" in doc.values() for doc in docs)
+
+
+def test_random_pages_between_random_writes_are_those_of_plain_loops(new_address, tmp_path, monkeypatch):
+    monkeypatch.setattr(aggregations, "_FEWEST_HITS", 1)
+    monkeypatch.setattr(aggregations, "_FIRST_SHARD_SIZE", 2)
+    docs = results_pages.fit(tmp_path / "engine", Random(1))
+    with store_of(str(publish_engine(tmp_path / "engine", new_address(), 3, replicas=0).address)) as store:
+        results_pages.check_random_pages(store, docs, rounds=3, requests=20, seed=1)
+
+
+def test_rules_hold_on_a_cluster_and_travel_both_ways(new_address, tmp_path):
+    folder, address = tmp_path / "engine", new_address()
+    with rankloom.fit(rules_cases.DOCS, None, folder, config=rules_cases.CONFIG) as local:
+        local.set_rules({"rules": [{"hide": ["couch"]}]})
+        publish_engine(folder, address, 2, replicas=0)
+        with Engine.open(address) as remote:
+            assert remote.rules == local.rules and "couch" not in rules_cases.ids(remote, "red couch")
+            for case in rules_cases.CASES:
+                case(remote)
+            changed = remote.rules
+            publish_engine(folder, address, replicas=0)
+            assert remote.rules == changed != local.rules
+            pull_into(address, folder)
+            assert local.rules == changed
+
+
+def test_an_update_on_a_cluster_keeps_the_other_fields(address):
+    with Engine.open(address) as remote:
+        doc_id = remote.match("(and)")[0]
+        before = remote.get(doc_id)
+        remote.update([{"id": doc_id, "price": 12345}])
+        assert remote.get(doc_id) == before | {"price": 12345}
+        assert remote.match("(range price :gt 12000)") == [doc_id]
+
+
+def test_the_public_key_sees_on_a_cluster_what_it_sees_in_a_folder(new_address, tmp_path):
+    folder = test_access.fit_secretive(tmp_path / "engine")
+    seen = []
+    for source in folder, str(publish_engine(folder, new_address(), 2, replicas=0).address):
+        with TestClient(create_app(source, Options(test_access.KEYS, logging=False))) as client:
+            seen.append([test_access.all_answers(client, text) for text in ("shoe", "prototpe", "north", "")])
+            assert test_access.found(
+                client, test_access.ADMIN, query="shoe", where="(term notes:recalled)"
+            ) == ["a"]
+    assert seen[0] == seen[1]
 
 
 def test_searches_go_on_when_a_node_is_stopped(folder, new_address, nodes, admin):

@@ -11,8 +11,8 @@ import numpy as np
 
 from rankloom._console import notice
 from rankloom._errors import InputError
-from rankloom.cluster.jobs import POLL_SECONDS, WorkerLost, require_same_version, threads_by_worker
-from rankloom.cluster.partitions import Location, Partition, find_partitions
+from rankloom.cluster.dask.jobs import POLL_SECONDS, WorkerLost, require_same_version, threads_by_worker
+from rankloom.cluster.dask.parquet_files import FileSlice, Location, find_files
 from rankloom.ltr._boosting import TreeRanker
 from rankloom.ltr.formats._data import RankingData
 from rankloom.ltr.formats._table import read_ranking_table
@@ -43,7 +43,7 @@ def train_ranker(
     The columns are those of `rankloom ltr train`. If a worker is lost, this raises `ConnectionError`.
     """
     check_ranker(ranker)
-    files, valid_files = find_partitions(data), None if valid is None else find_partitions(valid)
+    files, valid_files = find_files(data), None if valid is None else find_files(valid)
     columns = _Columns(query_column, grade_column, ignore)
     features = columns.read(files[0].batches()[0]).feature_names
     columns = replace(columns, features=features)
@@ -55,7 +55,7 @@ def train_ranker(
         )
     remotes = [_Remote(client, address, threads) for address, threads in workers[: len(files)]]
     try:
-        train, held_out = partial(columns.deal, files), valid_files and partial(columns.deal, valid_files)
+        train, held_out = partial(columns.assign, files), valid_files and partial(columns.assign, valid_files)
         fit_sharded(ranker, Shards(remotes), train, held_out or None, features, callback)
     finally:
         for remote in remotes:
@@ -70,26 +70,26 @@ class _Columns:
     ignored: Sequence[str]
     features: list[str] | None = None
 
-    def read(self, batch: Partition) -> RankingData:
+    def read(self, batch: FileSlice) -> RankingData:
         table = batch.read(Settings())
         return read_ranking_table(table, self.query, self.grade, self.ignored, self.features, None, True)
 
-    def block(self, batch: Partition) -> Block:
+    def block(self, batch: FileSlice) -> Block:
         rows = self.read(batch)
         return Block(rows.X, rows.y, rows.qid)
 
-    def deal(self, files: list[Partition], count: int) -> list[list[Source]]:
-        """Runs of whole files with about equal rows. Cutting a file would part the rows of its queries."""
+    def assign(self, files: list[FileSlice], count: int) -> list[list[Source]]:
+        """Give each shard whole files, with about equal rows. Cutting a file would split its queries."""
         sizes = np.array([len(file) for file in files])
-        takers = ((sizes.cumsum() - sizes / 2) * count // sizes.sum()).astype(int)
+        shards = ((sizes.cumsum() - sizes / 2) * count // sizes.sum()).astype(int)
         runs: list[list[Source]] = [[] for _ in range(count)]
-        for file, taker in zip(files, takers, strict=True):
-            runs[taker] += [partial(self.block, batch) for batch in file.batches()]
+        for file, shard in zip(files, shards, strict=True):
+            runs[shard] += [partial(self.block, batch) for batch in file.batches()]
         return runs
 
 
-class _Keeper:
-    """The actor. Dask builds a lost one anew and empty, so each call says how many went before it."""
+class _ShardActor:
+    """Dask restarts a lost actor with no rows. Calls are numbered, so that this is noticed."""
 
     def __init__(self, threads: int) -> None:
         self._shard, self._calls = Shard(threads), 0
@@ -109,7 +109,7 @@ class _Keeper:
 class _Remote:
     def __init__(self, client: "Client", address: str, threads: int) -> None:
         self._client, self._address, self._calls = client, address, 0
-        self._future = client.submit(_Keeper, threads, actor=True, workers=[address], pure=False)
+        self._future = client.submit(_ShardActor, threads, actor=True, workers=[address], pure=False)
         self._actor = None
 
     def __call__(self, method: Callable[..., Any], arguments: tuple[Any, ...]) -> Callable[[], Any]:

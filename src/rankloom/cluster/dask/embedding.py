@@ -12,12 +12,12 @@ import polars as pl
 
 from rankloom._console import notice
 from rankloom._errors import InputError
-from rankloom.cluster.jobs import Draft, drafting, run_tasks
-from rankloom.cluster.partitions import Location, Partition, find_batches
-from rankloom.engine.indexing import document_texts
-from rankloom.engine.models import PRETRAINED, Models
+from rankloom.cluster.dask.jobs import Draft, drafting, run_tasks
+from rankloom.cluster.dask.parquet_files import FileSlice, Location, find_batches
+from rankloom.index.indexer import PRETRAINED, document_texts
 from rankloom.records import Records, analyze_documents
-from rankloom.stores.embedded import EmbeddedStore
+from rankloom.search.models import Models
+from rankloom.stores.folder.store import FolderStore
 from rankloom.tables import Table
 from rankloom.towers.inputs import Side
 
@@ -71,10 +71,10 @@ class Encoder:
         with _loading:
             return _models_at(self.folder, self.version)
 
-    def read(self, batch: Partition, *required: str) -> Table:
+    def read(self, batch: FileSlice, *required: str) -> Table:
         return batch.read(self.models.settings, required)
 
-    def check(self, batch: Partition, queries: bool) -> None:
+    def check(self, batch: FileSlice, queries: bool) -> None:
         """A missing field reads as empty, which must not pass unseen."""
         table = self.read(replace(batch, stop=batch.start + 1), "query" if queries else "id")
         if queries:
@@ -102,26 +102,26 @@ class Encoder:
         return self.models.towers[self.name].encode(records, side)
 
 
-def write_documents(encoder: Encoder, batch: Partition, draft: Draft, stage: str, number: int) -> None:
+def write_documents(encoder: Encoder, batch: FileSlice, draft: Draft, step: str, number: int) -> None:
     table = encoder.read(batch, "id")
     if (title := encoder.models.schema.title) not in table.columns:
         raise InputError(
             f"{table.name} has no `{title}` column, which the engine reads as the title. Add it."
         )
     draft.write(
-        stage, number, pl.DataFrame({"id": table.filled_text("id"), "embedding": encoder.documents(table)})
+        step, number, pl.DataFrame({"id": table.filled_text("id"), "embedding": encoder.documents(table)})
     )
 
 
-def _write_queries(encoder: Encoder, batch: Partition, draft: Draft, stage: str, number: int) -> None:
+def _write_queries(encoder: Encoder, batch: FileSlice, draft: Draft, step: str, number: int) -> None:
     table = encoder.read(batch, "query")
     if "embedding" in table.columns:
         raise InputError(f"{table.name} already has an `embedding` column. Rename or remove it.")
-    draft.write(stage, number, table.frame.with_columns(embedding=pl.Series(encoder.queries(table))))
+    draft.write(step, number, table.frame.with_columns(embedding=pl.Series(encoder.queries(table))))
 
 
 def _open(folder: Path) -> tuple[str, Models]:
-    with closing(EmbeddedStore(folder, Models.load)) as store:
+    with closing(FolderStore(folder, Models.load)) as store:
         commit = store.latest()
         return commit.manifest.models, commit.models
 

@@ -69,7 +69,7 @@ def threads_by_worker(client: "Client") -> dict[str, int]:
 
 
 def require_same_version(client: "Client") -> None:
-    """Asked through the standard library, which a machine without rankloom can answer too."""
+    """Uses only the standard library, so that a worker without rankloom can answer too."""
     ours = metadata.version("rankloom")
     found = client.run(metadata.version, "rankloom", on_error="return")
     # A worker that is being lost gives an OSError, which is no fault of its installation.
@@ -114,32 +114,32 @@ def run_tasks(
 
 @dataclass(frozen=True)
 class Draft:
-    """A job's working folder. Files are known by a stage and a number; those of `RESULT` are the output."""
+    """A job's working folder. Files are known by a step and a number; those of `RESULT` are the output."""
 
     RESULT = "result"
 
     folder: Path
 
-    def path(self, stage: str, number: int) -> Path:
-        return self.folder / stage / f"part-{number:06}.parquet"
+    def path(self, step: str, number: int) -> Path:
+        return self.folder / step / f"part-{number:06}.parquet"
 
-    def write(self, stage: str, number: int, frame: pl.DataFrame) -> None:
-        """Whole or not at all, even if two workers run the same task."""
-        temporary, path = self.folder / f".{secrets.token_hex(8)}", self.path(stage, number)
+    def write(self, step: str, number: int, frame: pl.DataFrame) -> None:
+        """Atomic, even if two workers run the same task."""
+        temporary, path = self.folder / f".{secrets.token_hex(8)}", self.path(step, number)
         path.parent.mkdir(exist_ok=True)
         frame.write_parquet(temporary)
         sync(temporary)
         temporary.replace(path)
 
-    def scan(self, stage: str, numbers: Sequence[int]) -> pl.LazyFrame:
-        """By name, so that a file that a worker wrote where others cannot see it is an error."""
-        paths = [self.path(stage, number) for number in numbers]
+    def scan(self, step: str, numbers: Sequence[int]) -> pl.LazyFrame:
+        """Lists the files by name, so that one written to a disk that is not shared gives an error."""
+        paths = [self.path(step, number) for number in numbers]
         return pl.scan_parquet(paths, glob=False, hive_partitioning=False)
 
 
 @contextmanager
 def drafting(output: Path) -> Iterator[Draft]:
-    """`output` comes into being, complete, only if the block succeeds."""
+    """`output` is created, complete, only if the block succeeds."""
     output = output.resolve()
     if output.exists() and (output.is_file() or any(output.iterdir())):
         raise InputError(f"{output} already exists. Remove it, or name a new folder.")

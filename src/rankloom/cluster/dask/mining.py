@@ -1,6 +1,6 @@
 """Offline hard negatives on Dask, by exact search.
 
-Each stage leaves files for the next, so a task holds one batch of documents at a time and can be repeated.
+Each step leaves files for the next, so a task holds one batch of documents at a time and can be repeated.
 """
 
 from collections.abc import Iterator
@@ -14,14 +14,14 @@ import polars as pl
 from rankloom._arrays import Ragged
 from rankloom._console import notice
 from rankloom._errors import InputError
-from rankloom.clicks.reading import read_grades, shape_of
-from rankloom.clicks.searches import SearchBook
-from rankloom.cluster.embedding import Encoder, write_documents
-from rankloom.cluster.jobs import Draft, drafting, run_tasks
-from rankloom.cluster.partitions import Location, Partition, find_batches
-from rankloom.fitting.mining import fit_window, pick_negatives
+from rankloom.cluster.dask.embedding import Encoder, write_documents
+from rankloom.cluster.dask.jobs import Draft, drafting, run_tasks
+from rankloom.cluster.dask.parquet_files import FileSlice, Location, find_batches
 from rankloom.index.vectors import VectorIndex
+from rankloom.labels.reading import read_grades, shape_of
+from rankloom.labels.searches import search_columns, search_keys
 from rankloom.tables import Table
+from rankloom.training.mining import fit_window, pick_negatives
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -72,12 +72,8 @@ def mine(
             )
         if unknown.any():
             notice(f"{unknown.sum():,} of {named.sum():,} positives name a document that is not in {docs}.")
-        size, firsts = _RANKED_PER_TASK // window[1], counts.cumsum() - counts
-        blocks = [
-            (batch, start, size, int(first) + start)
-            for batch, (count, first) in enumerate(zip(counts, firsts, strict=True))
-            for start in range(0, count, size)
-        ]
+        size, filled = _RANKED_PER_TASK // window[1], np.flatnonzero(counts).tolist()
+        blocks = [(filled, start, size) for start in range(0, counts.sum(), size)]
         return sum(run_tasks(client, "Mining", job.mine_block, [(at, *own) for at, own in enumerate(blocks)]))
 
 
@@ -92,14 +88,14 @@ class _Mining:
     window: tuple[int, int]
     seed: int
 
-    def list_positives(self, number: int, batch: Partition) -> None:
+    def list_positives(self, number: int, batch: FileSlice) -> None:
         """A row for each search and positive of the batch. A search without any has a null `doc_id`."""
         table, _, keys = self._read_labels(batch)
         named = table.text("doc_id").set(pl.Series(~_is_positive(table)), None)
         rows = pl.DataFrame({"search": keys, "doc_id": named}).unique().with_columns(batch=number)
         self.draft.write(_LABELS, number, rows)
 
-    def gather_searches(self, number: int, batch: Partition) -> tuple[int, int, int]:
+    def gather_searches(self, number: int, batch: FileSlice) -> tuple[int, int, int]:
         """The searches that first appear in this batch, each with its positives from every batch.
 
         Returns how many searches, how many positives, and how many of those are not in the catalogue.
@@ -121,6 +117,7 @@ class _Mining:
         searches = table.select(columns).filter(is_new)
         frame = pl.DataFrame(
             {
+                "key": search_keys(searches, columns),
                 "search": searches.frame.to_struct(),
                 "vector": self.encoder.queries(searches),
                 "positives": positives["doc"].fill_null([]),
@@ -129,8 +126,14 @@ class _Mining:
         self.draft.write(_SEARCHES, number, frame)
         return len(frame), len(named), len(named) - known.n_unique(["search", "doc_id"])
 
-    def mine_block(self, number: int, batch: int, start: int, size: int, earlier_searches: int) -> int:
-        searches = self.draft.scan(_SEARCHES, [batch]).slice(start, size).collect()
+    def mine_block(self, number: int, batches: list[int], start: int, size: int) -> int:
+        """`size` searches from `start` on, in the sorted order that a fit gives them."""
+        parts = [self.draft.scan(_SEARCHES, [batch]) for batch in batches]
+        keys = pl.concat(part.select("key") for part in parts).sort("key").slice(start, size).collect()["key"]
+        within = pl.col("key").is_between(pl.lit(keys[0]), pl.lit(keys[-1]))
+        searches = pl.concat([part.filter(within).collect() for part in parts], how="vertical_relaxed").sort(
+            "key"
+        )
         ranked, scores = self._nearest(searches["vector"].to_numpy(writable=True))
         in_window = ranked.positions >= self.window[0] - 1
         found, scores = ranked.keep(in_window), scores[in_window]
@@ -140,7 +143,7 @@ class _Mining:
             positives.list.len().to_numpy(),
         )
         # Each search gets the draw that `mine_negatives` gives it, however the searches are divided.
-        random = np.random.Generator(np.random.PCG64(self.seed).advance(earlier_searches))
+        random = np.random.Generator(np.random.PCG64(self.seed).advance(start))
         picked = pick_negatives(found, known, random.random(len(searches)))
         docs = pl.DataFrame({"doc": found.values[picked]})
         ids = self._documents_where(pl.col("doc").is_in(docs["doc"].implode()))
@@ -182,12 +185,12 @@ class _Mining:
         ids = ids.cast({"doc": pl.Int64}).filter(wanted).rename({"id": "doc_id"})
         return ids.collect(engine="streaming")
 
-    def _read_labels(self, batch: Partition) -> tuple[Table, list[str], pl.Series]:
+    def _read_labels(self, batch: FileSlice) -> tuple[Table, list[str], pl.Series]:
         """The rows that have a query, the columns that make a search, and each row's search."""
         table = self.encoder.read(batch, "query", "doc_id")
         table = table.filter(table.text("query").is_not_null().to_numpy())
-        columns = SearchBook(self.encoder.models.context, table.columns).columns
-        return table, columns, table.row_hashes(columns)
+        columns = search_columns(self.encoder.models.context, table.columns)
+        return table, columns, search_keys(table, columns).hash()
 
 
 def _is_positive(table: Table) -> np.ndarray:

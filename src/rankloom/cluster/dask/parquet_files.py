@@ -23,7 +23,7 @@ _HIVE_NULL = "__HIVE_DEFAULT_PARTITION__"
 
 
 @dataclass(frozen=True)
-class Partition:
+class FileSlice:
     """Rows `start` up to `stop` of one file."""
 
     path: Path
@@ -34,7 +34,7 @@ class Partition:
     def __len__(self) -> int:
         return self.stop - self.start
 
-    def batches(self) -> list["Partition"]:
+    def batches(self) -> list["FileSlice"]:
         starts = range(self.start, self.stop, BATCH_ROWS)
         return [replace(self, start=start, stop=min(start + BATCH_ROWS, self.stop)) for start in starts]
 
@@ -50,8 +50,8 @@ class Partition:
         return replace(table, lines=table.lines + self.start)
 
 
-def find_partitions(location: Location) -> list[Partition]:
-    """One for each file with rows, in order of their names. `location` is a file, a folder or a pattern."""
+def find_files(location: Location) -> list[FileSlice]:
+    """Each file that has rows, whole, in order of name. `location` is a file, a folder or a pattern."""
     if "://" in os.fspath(location):
         raise InputError(
             "Data must be on a file system that every worker has mounted. Give a path, not a URL."
@@ -61,7 +61,7 @@ def find_partitions(location: Location) -> list[Partition]:
     matches = [given] if given.exists() else list(map(Path, glob.glob(str(given), recursive=True)))  # noqa: PTH207
     root = next(folder for folder in (given, *given.parents) if folder.is_dir())
     found = {path for match in matches for path in (match.rglob("*") if match.is_dir() else [match])}
-    partitions = []
+    files = []
     for path in sorted(found, key=_natural_order):
         # As in Spark and Arrow, such names mark bookkeeping and unfinished writes.
         names = path.relative_to(root).parts
@@ -69,15 +69,15 @@ def find_partitions(location: Location) -> list[Partition]:
             pairs = (unquote(name).split("=", 1) for name in names[:-1] if "=" in name)
             constants = {name: None if value == _HIVE_NULL else value for name, value in pairs}
             with _reading(path) as rows:
-                partitions.append(Partition(path, 0, rows.select(pl.len()).collect().item(), constants))
-    if not any(partitions):
+                files.append(FileSlice(path, 0, rows.select(pl.len()).collect().item(), constants))
+    if not any(files):
         cause = "holds no rows" if matches else "does not exist"
         raise InputError(f"{location} {cause}. Give a Parquet file, a folder of them, or a pattern.")
-    return list(filter(None, partitions))
+    return list(filter(None, files))
 
 
-def find_batches(location: Location) -> list[Partition]:
-    return [batch for partition in find_partitions(location) for batch in partition.batches()]
+def find_batches(location: Location) -> list[FileSlice]:
+    return [batch for file in find_files(location) for batch in file.batches()]
 
 
 def _natural_order(path: Path) -> list[str]:

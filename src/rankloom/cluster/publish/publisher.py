@@ -12,24 +12,26 @@ from typing import NamedTuple
 from rankloom._console import notice, progress
 from rankloom._errors import InputError
 from rankloom._storage import save_tree
-from rankloom.cluster.publish_source import counts_of, documents_from, layout_of
-from rankloom.engine import updates
-from rankloom.engine.models import Models
-from rankloom.stores.embedded import EmbeddedStore, Reader
+from rankloom.cluster.publish.pull import IDS_NAMED, first_few, first_unpulled
+from rankloom.cluster.publish.pull_marks import PullMarks
+from rankloom.cluster.publish.source import documents_from, mapping_of
+from rankloom.search.models import Models
+from rankloom.stores.folder.commit import FolderReader
+from rankloom.stores.folder.store import FolderStore
 from rankloom.stores.opensearch import dsl
 from rankloom.stores.opensearch.address import Address, refuse_address
 from rankloom.stores.opensearch.connection import ClusterError, Connection
 from rankloom.stores.opensearch.files import Files
-from rankloom.stores.opensearch.generation import Generation, Writes, check_sizes
 from rankloom.stores.opensearch.head import FORMAT_VERSION, Head, HeadDocument
 from rankloom.stores.opensearch.indexes import Indexes
-from rankloom.tables.documents import document_ids
+from rankloom.stores.opensearch.mapping import Documents
+from rankloom.stores.opensearch.published_index import PublishedIndex, Writes
+from rankloom.stores.opensearch.statistics import Counts
 
 DOCUMENTS_A_SHARD = 5_000_000
 _BATCH = 1_000
 _BATCHES_IN_FLIGHT = 4
 _BATCHES_A_CHECKPOINT = 10
-_IDS_NAMED = 5
 
 
 class Published(NamedTuple):
@@ -48,7 +50,7 @@ def publish_engine(
     refuse_address(folder)
     address = Address.parse(url)
     with (
-        closing(EmbeddedStore(folder, Models.load)) as store,
+        closing(FolderStore(folder, Models.load)) as store,
         closing(Connection(address)) as connection,
         store.reading() as reader,
     ):
@@ -59,7 +61,7 @@ def publish_engine(
 
 class _Publisher:
     def __init__(
-        self, connection: Connection, reader: Reader[Models], indexes: Indexes, discards: bool
+        self, connection: Connection, reader: FolderReader[Models], indexes: Indexes, discards: bool
     ) -> None:
         self.connection, self.reader, self.indexes, self.discards = connection, reader, indexes, discards
         self.live = HeadDocument(connection)
@@ -69,150 +71,165 @@ class _Publisher:
 
     def run(self) -> int:
         self.indexes.create_shared(self.live.index)
-        name = self._claim()
+        index_id = self._claim()
         try:
-            staged = self._prepare(name)
-            self._load(staged)
+            new = self._prepare(index_id)
+            self._load(new)
             with progress("Copying the index to its replicas"):
-                self.indexes.open_for_searching(name)
-            self._check_count(staged)
-            self._switch(staged)
+                self.indexes.open_for_searching(index_id)
+            self._check_count(new)
+            self._switch(new)
         except ClusterError as error:
             with suppress(ClusterError):  # A later publish deletes this one's indexes.
-                self._own_head()
+                self._claimed_head()
             raise ClusterError(f"{error} Run the same command again to resume.") from None
-        return self._expected_count(staged, self.indexes.point_alias(self.live))
+        return self._expected_count(new, self.indexes.point_alias(self.live))
 
     def _claim(self) -> str:
         """Become the only publish that may switch, and clear away what earlier ones left.
 
-        Returns the generation's name, which is the same for another try at the same task.
+        Returns the new index's id. The same engine and options give the same id, so a retry resumes.
         """
         task = FORMAT_VERSION, self.reader.commit.token, self.indexes.shards, self.discards
-        existing = self.indexes.generations()
+        existing = self.indexes.index_ids()
         while True:
             head = self.indexes.point_alias(self.live)
-            name = blake2b(repr((task, head.generation)).encode(), digest_size=6).hexdigest()
+            index_id = blake2b(repr((task, head.index_id)).encode(), digest_size=6).hexdigest()
             if self.live.replace(head, head.but(publisher=self.claim, pausing=False)):
                 break
-        for old in existing - {name, head.generation}:
+        for old in existing - {index_id, head.index_id}:
             self.indexes.drop(old)
-        if name in existing and not self.indexes.is_whole(name):
-            self.indexes.drop(name)
-        return name
+        if index_id in existing and not self.indexes.is_whole(index_id):
+            self.indexes.drop(index_id)
+        return index_id
 
-    def _prepare(self, name: str) -> Generation:
-        commit, files = self.reader.commit, Files(self.connection, name)
-        self.indexes.create_files(files.index)
-        if files.note("publication") is None:
-            layout, counts = layout_of(commit), counts_of(commit)
+    def _prepare(self, index_id: str) -> PublishedIndex:
+        commit, files = self.reader.commit, Files(self.connection, index_id)
+        self.indexes.create_small(files.index)
+        if files.get_json("publication") is None:
+            mapping = mapping_of(commit)
+            counts = Counts.total([Counts.of(segment) for segment in commit.snapshot.segments])
             with progress("Sending the models and term statistics"):
                 files.publish(
                     len(commit.snapshot),
+                    commit.manifest.generation,
                     {
                         "models": commit.models.save,
-                        "layout": layout.save,
-                        "statistics": lambda folder: save_tree(folder, counts._asdict()),
+                        "layout": mapping.save,
+                        "statistics": lambda folder: save_tree(folder, counts.to_tree()),
                     },
                 )
-        staged = Generation(self.connection, name, HeadDocument(self.connection, name))
-        if self.indexes.create_documents(staged):
-            staged.files.put_note("progress", {"loaded": 0})
-            staged.head.delete()
-        staged.head.replace(Head(), Head(generation=name, next_order=staged.publication.documents))
-        return staged
+        new = PublishedIndex(self.connection, index_id, HeadDocument(self.connection, index_id))
+        if self.indexes.create_documents(new):
+            new.files.put_json("progress", {"loaded": 0})
+            new.head.delete()
+        new.head.replace(Head(), Head(index_id=index_id, next_order=new.publication.documents))
+        return new
 
-    def _load(self, staged: Generation) -> None:
-        total = staged.publication.documents
-        loaded = (staged.files.note("progress") or {"loaded": 0})["loaded"]
+    def _load(self, new: PublishedIndex) -> None:
+        total = new.publication.documents
+        loaded = (new.files.get_json("progress") or {"loaded": 0})["loaded"]
         if loaded:
             notice(f"resuming: {loaded:,} of {total:,} documents are in the cluster already.")
-        flying: deque[tuple[Future, int]] = deque()
+        in_flight: deque[tuple[Future, int]] = deque()
         with (
             progress("Loading documents", total - loaded) as advance,
             ThreadPoolExecutor(_BATCHES_IN_FLIGHT) as pool,
         ):
 
-            def land() -> None:
+            def finish_oldest() -> None:
                 nonlocal loaded
-                future, count = flying.popleft()
+                future, count = in_flight.popleft()
                 future.result()
                 loaded += count
                 advance(count)
                 if loaded == total or loaded // _BATCH % _BATCHES_A_CHECKPOINT == 0:
-                    staged.files.put_note("progress", {"loaded": loaded})
+                    new.files.put_json("progress", {"loaded": loaded})
 
             try:
                 for first, documents in documents_from(self.reader, loaded, _BATCH):
-                    check_sizes(documents, staged.layout.pack(documents))
-                    flying.append((pool.submit(staged.put, documents, first), len(documents.records)))
-                    if len(flying) > _BATCHES_IN_FLIGHT:
-                        land()
-                while flying:
-                    land()
+                    new.check_sizes(documents, new.mapping.pack(documents))
+                    in_flight.append((pool.submit(new.put, documents, first), len(documents.records)))
+                    if len(in_flight) > _BATCHES_IN_FLIGHT:
+                        finish_oldest()
+                while in_flight:
+                    finish_oldest()
             except BaseException:
                 pool.shutdown(wait=False, cancel_futures=True)
                 with suppress(ClusterError):
-                    self.connection.read("PUT", f"/{staged.files.index}/_doc/progress", {"loaded": loaded})
+                    self.connection.read("PUT", f"/{new.files.index}/_doc/progress", {"loaded": loaded})
                 raise
 
-    def _check_count(self, staged: Generation) -> None:
-        expected = self._expected_count(staged, staged.settled())
-        if (found := staged.shards().count(dsl.LIVE)) != expected:
-            self._own_head()
-            self.indexes.drop(staged.name)
+    def _check_count(self, new: PublishedIndex) -> None:
+        expected = self._expected_count(new, new.finish_writes())
+        if (found := new.shards().count(dsl.LIVE)) != expected:
+            self._claimed_head()
+            self.indexes.drop(new.id)
             raise self.connection.error(f"holds {found:,} of the {expected:,} documents that it acknowledged")
 
-    def _expected_count(self, staged: Generation, head: Head) -> int:
-        return staged.publication.documents + sum(int(each.totals[0]) for each in staged.counts(head))
+    def _expected_count(self, new: PublishedIndex, head: Head) -> int:
+        return new.publication.documents + sum(int(each.totals[0]) for each in new.counts(head))
 
-    def _switch(self, staged: Generation) -> None:
-        """Carry over the cluster's own writes, and replace the head unless there has been yet another."""
+    def _switch(self, new: PublishedIndex) -> None:
+        """Carry over the writes that the folder has not pulled, and replace the head once none is left."""
         old, reached = None, 0
         while True:
-            head = self._own_head()
-            if head.generation is not None and head.changes and not self.discards:
+            head = self._claimed_head()
+            if head.index_id is not None and head.changes and not self.discards:
                 try:
-                    old = old or Generation(self.connection, head.generation, self.live)
-                    head = self._own_head(old.settled(pauses=False))
-                    if reached and not head.pausing:  # Writers outran the last round.
+                    old = old or PublishedIndex(self.connection, head.index_id, self.live)
+                    head = self._claimed_head(old.finish_writes(pauses=False))
+                    if reached and not head.pausing:  # More writes came meanwhile, so pause the writers.
                         self.live.replace(head, head.but(pausing=True))
                         continue
-                    for writes in old.writes(reached, head.next_order):
-                        self._carry(writes, staged)
+                    start = reached or first_unpulled(old, PullMarks(self.reader.connection))
+                    for writes in old.writes(start, head.next_order):
+                        self._carry_over(writes, new)
                 except ClusterError as error:
                     remedy = "If the writes since the last publish are lost for good, add --discard-writes."
                     raise ClusterError(f"{error} {remedy}") from None
                 reached = head.next_order
-            if self.live.replace(head, staged.settled().but(switching=True, publisher=self.claim)):
+            self._bring_rules(head, new)
+            if self.live.replace(head, new.finish_writes().but(switching=True, publisher=self.claim)):
                 break
-            if self.live.read(for_writing=True).generation == staged.name:  # Only the answer was lost.
+            if self.live.read(for_writing=True).index_id == new.id:  # Only the answer was lost.
                 break
-        staged.head.delete()
+        new.head.delete()
         if self.discards and head.changes:
             notice("discarded what was written to the cluster since the last publish.")
         if self.kept_ids:
-            named = ", ".join(self.kept_ids) + ", …" * (self.kept_adds + self.kept_deletes > _IDS_NAMED)
+            named = first_few(self.kept_ids, self.kept_adds + self.kept_deletes)
             notice(
                 f"kept what was written to the cluster and differs from the engine: {self.kept_adds:,} added "
                 f"or replaced, {self.kept_deletes:,} deleted ({named}). "
                 "`rankloom cluster pull` copies them to the engine; --discard-writes drops them."
             )
 
-    def _carry(self, writes: Writes, staged: Generation) -> None:
-        """A write that the engine agrees with is the engine's from now on, and is not carried again."""
-        models, held = self.reader.commit.models, staged.current(list(writes))
+    def _bring_rules(self, head: Head, new: PublishedIndex) -> None:
+        """The folder's, unless the cluster's were changed later."""
+        rules = self.reader.commit.rules
+        if head.index_id and head.rules and not self.discards:
+            live = PublishedIndex(self.connection, head.index_id, self.live).rules(head)
+            if live.changed > rules.changed:
+                rules = live
+                notice("kept the cluster's synonyms and rules, which are newer than the engine's.")
+        if rules.changed:
+            new.set_rules(rules)
+
+    def _carry_over(self, writes: Writes, new: PublishedIndex) -> None:
+        """Apply the writes that differ from the engine. Later publishes do not see the others again."""
+        models, held = self.reader.commit.models, new.current(list(writes))
         differing = {doc_id: fields for doc_id, fields in writes.items() if fields != held[doc_id]}
         added = [(doc_id, fields) for doc_id, fields in differing.items() if fields is not None]
-        table = updates.stored_table(added, models) if added else None
+        table = models.stored_table(added) if added else None
         if differing:
-            documents = None if table is None else updates.for_cluster(table, document_ids(table), models)
-            staged.write(documents, [doc_id for doc_id, fields in differing.items() if fields is None])
+            documents = None if table is None else Documents.of(table, models)
+            new.write(documents, [doc_id for doc_id, fields in differing.items() if fields is None])
         self.kept_adds += len(added)
         self.kept_deletes += len(differing) - len(added)
-        self.kept_ids = [*self.kept_ids, *differing][:_IDS_NAMED]
+        self.kept_ids = [*self.kept_ids, *differing][:IDS_NAMED]
 
-    def _own_head(self, head: Head | None = None) -> Head:
+    def _claimed_head(self, head: Head | None = None) -> Head:
         head = head or self.live.read(for_writing=True)
         if head.publisher != self.claim:
             raise InputError(

@@ -6,19 +6,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from rankloom.engine.models import PRETRAINED, Models
+from rankloom.index.indexer import PRETRAINED
 from rankloom.index.partition import Partition
 from rankloom.index.vectors import VectorIndex, build_vector_index
-from rankloom.stores.embedded import Commit, Reader
-from rankloom.stores.opensearch.layout import Documents, Layout, texts_in, utf8
-from rankloom.stores.opensearch.statistics import Counts
+from rankloom.search.models import Models
+from rankloom.stores.folder.commit import FolderCommit, FolderReader
+from rankloom.stores.opensearch.mapping import Documents, IndexMapping, texts_in, utf8
 
 
-def counts_of(commit: Commit[Models]) -> Counts:
-    return Counts.total([Counts.of(segment) for segment in commit.snapshot.segments])
-
-
-def layout_of(commit: Commit[Models]) -> Layout:
+def mapping_of(commit: FolderCommit[Models]) -> IndexMapping:
     models, segments = commit.models, commit.snapshot.segments
     largest = max(segments, key=lambda each: each.live_count)
     columns = largest.records.take(np.zeros(0, np.int64))
@@ -28,11 +24,11 @@ def layout_of(commit: Commit[Models]) -> Layout:
         columns, embeddings={name: each for name, each in columns.embeddings.items() if name in ours}
     )
     average = sum(each.live_length() for each in segments) / max(len(commit.snapshot), 1)
-    partitions = {name: _partition(largest.indexes[name], models, name) for name in models.tuning}
-    return Layout(columns, largest.title, average or 1.0, partitions)
+    ivf = {name: _ivf(largest.indexes[name], models, name) for name in models.tuning}
+    return IndexMapping(columns, largest.title, average or 1.0, ivf)
 
 
-def documents_from(reader: Reader[Models], start: int, size: int) -> Iterator[tuple[int, Documents]]:
+def documents_from(reader: FolderReader[Models], start: int, size: int) -> Iterator[tuple[int, Documents]]:
     """Batches of the live documents from place `start` on, oldest first, each with its own first place."""
     encode, passed = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode, 0
     for segment in reader.commit.snapshot.segments:
@@ -50,9 +46,9 @@ def documents_from(reader: Reader[Models], start: int, size: int) -> Iterator[tu
         passed += len(live)
 
 
-def _partition(index: VectorIndex, models: Models, name: str) -> Partition:
-    """The engine's own clusters and probes. A graph, a forest or hashes have none, so some are learned."""
-    if index.finder is not None and index.partition is None:
+def _ivf(index: VectorIndex, models: Models, name: str) -> Partition:
+    """The engine's centroids and probes. `hnsw`, `tree` and `lsh` have none, so some are trained here."""
+    if index.ann is not None and index.partition is None:
         tuning = models.tuning[name]
         settings = tuning.settings.but(kind="opq", factory=None, nprobe=None, rescored=None)
         index = build_vector_index(

@@ -1,20 +1,35 @@
 """`journal.db`: an embedded engine's journal. Apart from `engine.db`, so logging never waits for `add`."""
 
 import json
-import os
 import sqlite3
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
+from rankloom._retry import pauses_within, retry
 from rankloom._storage import Damaged, refuse_newer, sync
-from rankloom.stores.database import connect, copy_database, in_our_terms, is_busy
-from rankloom.stores.journal import SEARCHES, Click, Experiment, Rating, Search
+from rankloom.stores.folder.database import (
+    Connection,
+    ConnectionPool,
+    connect,
+    copy_database,
+    in_our_terms,
+    is_busy,
+)
+from rankloom.stores.journal import (
+    EVENT_COLUMNS,
+    SAVED_SEARCH_FIELDS,
+    SEARCHES,
+    Click,
+    Experiment,
+    LoggedSearch,
+    Rating,
+)
 
 JOURNAL = "journal.db"
 FORMAT_VERSION = 1
@@ -33,12 +48,29 @@ _TABLES = """
         time REAL NOT NULL, UNIQUE (query, context, doc_id));
     CREATE TABLE experiments (id TEXT PRIMARY KEY, started REAL NOT NULL, content TEXT NOT NULL)
 """
-_COLUMNS = ", ".join(f'"{name}"' for name in Search._fields)
-_LISTS = "doc_ids", "sources", "clicks"  # stored as JSON
+# Added when a journal is first opened. The first release ignores them, so the version stays.
+_ADDITIONS = """
+    ALTER TABLE searches ADD COLUMN recent TEXT;
+    ALTER TABLE searches ADD COLUMN caller_hits TEXT;
+    CREATE INDEX searches_by_session ON searches (session_id) WHERE session_id IS NOT NULL;
+    CREATE TABLE carts (
+        search INTEGER NOT NULL REFERENCES searches ON DELETE CASCADE, doc_id TEXT NOT NULL,
+        time REAL NOT NULL, PRIMARY KEY (search, doc_id)) WITHOUT ROWID;
+    CREATE TABLE purchases (
+        search INTEGER NOT NULL REFERENCES searches ON DELETE CASCADE, doc_id TEXT NOT NULL,
+        time REAL NOT NULL, PRIMARY KEY (search, doc_id)) WITHOUT ROWID
+"""
+_HAS_ADDITIONS = "SELECT 1 FROM sqlite_master WHERE name = 'purchases'"
+_EVENTS = ", ".join(
+    f"(SELECT json_group_array(doc_id) FROM {table} WHERE search = number)"
+    for table in EVENT_COLUMNS.values()
+)
+_COLUMNS = ", ".join(f'"{name}"' for name in SAVED_SEARCH_FIELDS)
+_LISTS = "doc_ids", "sources", *EVENT_COLUMNS.values()  # stored as JSON
 _AS_STORED = {**SEARCHES, **dict.fromkeys(_LISTS, pl.String()), "explored": pl.Int8(), "number": pl.Int64()}
 _FRAME_SEARCHES = 20_000
 _PRUNED_AT_ONCE = 500  # Logging waits for one such batch at most.
-_PATIENCE_SECONDS = 10
+_LOCK_TIMEOUT_SECONDS = 10
 _RETRY_SECONDS = 0.0005
 
 
@@ -47,13 +79,15 @@ class JournalFile:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
-        self._turn = threading.Lock()  # Threads queue here, which is quicker than polling SQLite's lock.
-        self._idle: dict[int, list[sqlite3.Connection]] = {}  # by process: a connection must not cross a fork
+        self._write_lock = threading.Lock()  # Quicker for threads than polling SQLite's lock.
+        self._pool = ConnectionPool(self._connect)
 
-    def record_search(self, search: Search) -> None:
+    def record_search(self, search: LoggedSearch) -> None:
         row = search._replace(doc_ids=_as_json(search.doc_ids), sources=_as_json(search.sources))
         with self._writing(synced=False) as connection:
-            connection.execute(f"INSERT INTO searches ({_COLUMNS}) VALUES ({','.join('?' * len(row))})", row)
+            connection.execute(
+                f"INSERT OR IGNORE INTO searches ({_COLUMNS}) VALUES ({','.join('?' * len(row))})", row
+            )
 
     def shown(self, search_ids: Sequence[str]) -> dict[str, list[str]]:
         marks = ",".join("?" * len(search_ids))
@@ -61,21 +95,37 @@ class JournalFile:
         return {search_id: json.loads(doc_ids) for search_id, doc_ids in rows}
 
     def record_clicks(self, clicks: Sequence[Click]) -> int:
-        statement = "INSERT OR IGNORE INTO clicks SELECT number, ?, ? FROM searches WHERE search_id = ?"
-        rows = [(click.doc_id, click.time, click.search_id) for click in clicks]
+        def insert(table: str, events: Iterable[Click]) -> int:
+            statement = f"INSERT OR IGNORE INTO {table} SELECT number, ?, ? FROM searches WHERE search_id = ?"
+            rows = [(each.doc_id, each.time, each.search_id) for each in events]
+            return connection.executemany(statement, rows).rowcount if rows else 0
+
         with self._writing(synced=False) as connection:
-            return max(connection.executemany(statement, rows).rowcount, 0)
+            count = sum(
+                insert(table, (each for each in clicks if each.kind == kind))
+                for kind, table in EVENT_COLUMNS.items()
+            )
+            insert("clicks", (each for each in clicks if each.kind != "click"))
+            return count
+
+    def session_clicks(self, session_id: str, user_id: str | None, searches: int) -> list[str]:
+        statement = """
+            SELECT doc_id FROM clicks WHERE search IN (
+                SELECT number FROM searches WHERE session_id = ? AND (user_id IS NULL OR user_id = ?)
+                AND EXISTS (SELECT 1 FROM clicks WHERE search = number) ORDER BY number DESC LIMIT ?)
+            ORDER BY search DESC, time DESC"""
+        return [doc_id for (doc_id,) in self._read(statement, [session_id, user_id, searches])]
 
     def searches(
         self, *, since: float | None = None, experiment_id: str | None = None, newest_first: bool = False
     ) -> Iterator[pl.DataFrame]:
-        """Each frame is a read of its own, so a slow consumer doesn't make SQLite's log grow."""
+        """Each frame is a read of its own, so a slow consumer doesn't make SQLite's WAL grow."""
         conditions, values = _conditions({"time >= ?": since, "experiment_id = ?": experiment_id})
         statement = f"""
-            SELECT {_COLUMNS}, (SELECT json_group_array(doc_id) FROM clicks WHERE search = number), number
+            SELECT {_COLUMNS}, {_EVENTS}, number
             FROM searches WHERE number BETWEEN ? AND ? {conditions}
             ORDER BY number {"DESC" if newest_first else "ASC"} LIMIT {_FRAME_SEARCHES}"""
-        first, last = self._span()
+        first, last = self._search_numbers()
         while rows := self._read(statement, [first, last, *values]):
             first, last = (first, rows[-1][-1] - 1) if newest_first else (rows[-1][-1] + 1, last)
             yield (
@@ -85,10 +135,18 @@ class JournalFile:
             )
 
     def prune(self, *, before: float | None = None, user_id: str | None = None) -> int:
-        conditions, values = _conditions({"time < ?": before, "user_id = ?": user_id})
+        statement = "SELECT json_group_array(DISTINCT session_id) FROM searches WHERE user_id = ?"
+        sessions = self._read(statement, [user_id]) if user_id else []
+        # The user's own searches go last, so that a prune which is cut short still finds their sessions.
+        unnamed = "user_id IS NULL AND session_id IN (SELECT value FROM json_each(?))"
+        count = sum(self._erase({"time < ?": before, unnamed: listed}) for (listed,) in sessions)
+        return count + self._erase({"time < ?": before, "user_id = ?": user_id})
+
+    def _erase(self, wanted: dict[str, Any]) -> int:
+        conditions, values = _conditions(wanted)
         statement = f"""SELECT number FROM searches WHERE number BETWEEN ? AND ? {conditions}
             ORDER BY number LIMIT {_PRUNED_AT_ONCE}"""
-        (first, last), count = self._span(), 0
+        (first, last), count = self._search_numbers(), 0
         while rows := self._read(statement, [first, last, *values]):
             with self._writing() as connection:
                 count += connection.execute(
@@ -98,8 +156,8 @@ class JournalFile:
             first = rows[-1][0] + 1
             time.sleep(4 * _RETRY_SECONDS)  # A waiting writer gets its turn.
         if count:
-            with self._connected() as connection:  # Old copies of the erased rows lie in SQLite's log.
-                _patiently(connection, "PRAGMA wal_checkpoint(TRUNCATE)")
+            with self._connected() as connection:  # Old copies of the erased rows lie in SQLite's WAL.
+                _execute_when_free(connection, "PRAGMA wal_checkpoint(TRUNCATE)")
         return count
 
     def record_ratings(self, ratings: Sequence[Rating]) -> None:
@@ -127,17 +185,16 @@ class JournalFile:
         return [Experiment.model_validate_json(content) for (content,) in rows]
 
     def copy_to(self, folder: Path) -> None:
-        """As it is at one instant. Logging goes on meanwhile."""
+        """Copy the journal as it is at one instant. Logging goes on meanwhile."""
         if (self._folder / JOURNAL).exists():
             with self._connected() as connection:
                 copy_database(connection, folder, JOURNAL)
 
     def close(self) -> None:
-        for connection in self._idle.pop(os.getpid(), []):
-            connection.close()
+        self._pool.close()
 
-    def _span(self) -> tuple[int, int]:
-        """The numbers of the searches so far. A reader that went on to later ones might never finish."""
+    def _search_numbers(self) -> tuple[int, int]:
+        """The first and last row number now. A scan that included later searches might never finish."""
         rows = self._read("SELECT coalesce(max(number), 0) FROM searches")
         return 1, rows[0][0] if rows else 0
 
@@ -145,30 +202,22 @@ class JournalFile:
         if not (self._folder / JOURNAL).exists():
             return []
         with self._connected() as connection:
-            return _patiently(connection, statement, values)
+            return _execute_when_free(connection, statement, values)
 
     @contextmanager
     def _writing(self, synced: bool = True) -> Iterator[sqlite3.Connection]:
-        """A write that is not `synced` outlives its process, but perhaps not a power cut."""
-        with self._turn, self._connected() as connection:
+        """One transaction. Unless `synced`, it survives a killed process but perhaps not a power cut."""
+        with self._write_lock, self._connected() as connection:
             connection.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
-            _patiently(connection, "BEGIN IMMEDIATE")
+            _execute_when_free(connection, "BEGIN IMMEDIATE")
             yield connection
             connection.execute("COMMIT")
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
-        idle = self._idle.setdefault(os.getpid(), [])
         try:
-            try:
-                connection = idle.pop()
-            except IndexError:
-                connection = self._connect()
-            try:
+            with self._pool.borrow() as connection:
                 yield connection
-            finally:
-                connection.rollback()
-                idle.append(connection)
         except sqlite3.DatabaseError as error:
             if isinstance(fault := in_our_terms(error, self._folder, JOURNAL), OSError):
                 raise fault from None
@@ -177,15 +226,15 @@ class JournalFile:
                 "to start an empty log."
             ) from None
 
-    def _connect(self) -> sqlite3.Connection:
+    def _connect(self) -> Connection:
         connection = connect(self._folder, "rwc", JOURNAL)
         try:
             # SQLite's own waits grow to 100 ms, which would show in the slowest searches.
             for setting in ("busy_timeout = 0", "foreign_keys = ON", "secure_delete = ON"):
-                _patiently(connection, f"PRAGMA {setting}")
-            ((version,),) = _patiently(connection, "PRAGMA user_version")
+                _execute_when_free(connection, f"PRAGMA {setting}")
+            ((version,),) = _execute_when_free(connection, "PRAGMA user_version")
             refuse_newer(self._folder / JOURNAL, version, FORMAT_VERSION)
-            if version == 0:
+            if not _execute_when_free(connection, _HAS_ADDITIONS):
                 self._create_tables(connection)
         except BaseException:
             connection.close()
@@ -193,30 +242,30 @@ class JournalFile:
         return connection
 
     def _create_tables(self, connection: sqlite3.Connection) -> None:
-        _patiently(connection, "PRAGMA journal_mode = WAL")
-        _patiently(connection, "BEGIN IMMEDIATE")
-        if connection.execute("PRAGMA user_version").fetchone() == (0,):  # Another process may have won.
+        _execute_when_free(connection, "PRAGMA journal_mode = WAL")
+        _execute_when_free(connection, "BEGIN IMMEDIATE")
+        if connection.execute("PRAGMA user_version").fetchone() == (0,):  # Another process may be first.
             for statement in _TABLES.split(";"):
                 connection.execute(statement)
             connection.execute(f"PRAGMA user_version = {FORMAT_VERSION}")
+        if not connection.execute(_HAS_ADDITIONS).fetchall():
+            for statement in _ADDITIONS.split(";"):
+                connection.execute(statement)
         connection.execute("COMMIT")
         sync(self._folder)
 
 
-def _patiently(connection: sqlite3.Connection, statement: str, values: Sequence[Any] = ()) -> list[Any]:
+def _execute_when_free(
+    connection: sqlite3.Connection, statement: str, values: Sequence[Any] = ()
+) -> list[Any]:
     """Run a statement, trying again while another process holds the lock that it needs."""
-    deadline = time.monotonic() + _PATIENCE_SECONDS
-    while True:
-        is_late = time.monotonic() > deadline
-        try:
-            rows = connection.execute(statement, values).fetchall()
-            # A checkpoint that was kept from finishing says so in its result.
-            if is_late or not (statement.startswith("PRAGMA wal_checkpoint") and rows[0][0]):
-                return rows
-        except sqlite3.OperationalError as error:
-            if is_late or not is_busy(error):
-                raise
-        time.sleep(_RETRY_SECONDS)
+    return retry(
+        lambda: connection.execute(statement, values).fetchall(),
+        pauses_within(_LOCK_TIMEOUT_SECONDS, _RETRY_SECONDS),
+        # A checkpoint that was kept from finishing says so in its result.
+        again_if=lambda rows: statement.startswith("PRAGMA wal_checkpoint") and rows[0][0],
+        again_on=is_busy,
+    )
 
 
 def _conditions(candidates: dict[str, Any]) -> tuple[str, list[Any]]:

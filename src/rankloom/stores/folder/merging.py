@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from rankloom.index.segment import Segment
 
 _GROWTH = 4  # Each segment is more than this many times the size of all newer ones together.
-_SMALL = 1_000  # Rewriting this many documents costs less than searching one more segment for long.
-_MOST_DELETED = 0.2
+_SMALL = 1_000  # A segment this small is always merged: rewriting it is cheaper than searching it apart.
+_MAX_DELETED_SHARE = 0.2
 
 
 def next_merge(segments: Sequence[Segment]) -> slice | None:
@@ -19,6 +19,6 @@ def next_merge(segments: Sequence[Segment]) -> slice | None:
     if start is not None:
         return slice(start, len(segments))
     for at, segment in enumerate(segments):
-        if segment.live_count < (1 - _MOST_DELETED) * len(segment):
+        if segment.live_count < (1 - _MAX_DELETED_SHARE) * len(segment):
             return slice(at, at + 1)
     return None

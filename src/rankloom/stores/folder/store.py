@@ -1,141 +1,153 @@
 """An engine's folder: a SQLite database that is the only commit point, and the files that it names."""
 
-import json
-import os
 import sqlite3
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import closing, contextmanager
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Generic
 
+from rankloom._console import notice
 from rankloom._errors import InputError
 from rankloom._storage import damaged
+from rankloom.index.revisions import Revise
 from rankloom.index.segment import Deletions, Segment
-from rankloom.stores.database import DATABASE, begin_writing, connect, in_our_terms, translated_errors
-from rankloom.stores.journal_file import JournalFile
-from rankloom.stores.manifest import Entry, Manifest, Variant, verify
-from rankloom.stores.opensearch.address import refuse_address
-from rankloom.stores.snapshot import EmbeddedSnapshot
-from rankloom.stores.writer import Writer
+from rankloom.index.snapshot import SegmentSnapshot
+from rankloom.stores.folder import updates
+from rankloom.stores.folder.attachments import remove_loose_files, show_report
+from rankloom.stores.folder.commit import FolderCommit, FolderReader, M
+from rankloom.stores.folder.database import (
+    DATABASE,
+    Connection,
+    ConnectionPool,
+    begin_writing,
+    connect,
+    in_our_terms,
+    translated_errors,
+)
+from rankloom.stores.folder.destination import require_engine
+from rankloom.stores.folder.journal import JournalFile
+from rankloom.stores.folder.manifest import Entry, Manifest, Variant, read_rules
+from rankloom.stores.folder.merging import next_merge
+from rankloom.stores.folder.writer import Writer
+from rankloom.stores.rules import StoredRules
+from rankloom.stores.seals import verify
+from rankloom.tables import Table
 
 _MAPPED_BYTES = 1 << 31  # Fetching a hit's fields then takes no system call.
-M = TypeVar("M")  # the models, which a store keeps without looking inside
-Document = tuple[
-    str, dict[str, Any]
-]  # an id, and the fields under the user's names, of which one may be `id`
 
 
-@dataclass(frozen=True)
-class Commit(Generic[M]):
-    """One committed state, loaded. It stays usable after later commits have removed its files."""
-
-    token: str
-    manifest: Manifest
-    snapshot: EmbeddedSnapshot
-    models: M
-    challenger: "Commit[M] | None" = None  # variant b of the manifest's experiment
-
-
-@dataclass(frozen=True)
-class Reader(Generic[M]):
-    """A commit, and the documents as they were at that commit."""
-
-    commit: Commit[M]
-    connection: sqlite3.Connection
-    folder: Path
-
-    def fields(self, ids: Sequence[str]) -> list[dict[str, Any]]:
-        """Of documents that the snapshot holds."""
-        statement = f"SELECT id, fields FROM documents WHERE id IN ({','.join('?' * len(ids))})"
-        stored = dict(self.connection.execute(statement, ids))
-        try:
-            return json.loads(f"[{','.join([stored[each] for each in ids])}]")
-        except (KeyError, TypeError, ValueError):
-            raise damaged(self.folder / DATABASE, "a document is missing or unreadable") from None
-
-    def documents(self, after_generation: int = 0) -> Iterator[Document]:
-        """Those written since, oldest first."""
-        # A written row goes to the end, so the recent ones are found without reading the rest.
-        earlier = "SELECT rowid FROM documents WHERE generation <= ? ORDER BY rowid DESC LIMIT 1"
-        last = after_generation and self.connection.execute(earlier, [after_generation]).fetchone()
-        statement = "SELECT id, fields FROM documents WHERE rowid > ? ORDER BY rowid"
-        for doc_id, fields in self.connection.execute(statement, last or [0]):
-            try:
-                yield doc_id, json.loads(fields)
-            except (TypeError, ValueError):
-                raise damaged(self.folder / DATABASE, "a document is unreadable") from None
-
-
-class EmbeddedStore(Generic[M]):
+class FolderStore(Generic[M]):
     """Any number of threads and processes may read and write. Each read sees the latest commit."""
 
     def __init__(self, folder: Path, load_models: Callable[[Path], M]) -> None:
-        refuse_address(folder)
+        require_engine(folder)
         if not (folder / DATABASE).is_file():
-            cause = "is not an engine" if folder.exists() else "does not exist"
-            if (folder / "segments").is_dir():
-                raise damaged(folder, f"{DATABASE} is missing")
-            raise InputError(f"{folder} {cause}. Make an engine with `rankloom fit DOCS -o FOLDER`.")
+            raise damaged(folder, f"{DATABASE} is missing")
         self.folder = folder.resolve()
         self.journal = JournalFile(self.folder)
         self._load_models = load_models
-        self._commit: Commit[M] | None = None
+        self._commit: FolderCommit[M] | None = None
         self._loading = threading.Lock()
-        self._idle: dict[int, list[sqlite3.Connection]] = {}  # by process: a connection must not cross a fork
+        self._pool = ConnectionPool(self._connect)
         self.latest()
 
-    def latest(self) -> Commit[M]:
+    def latest(self) -> FolderCommit[M]:
         with self.reading() as reader:
             return reader.commit
 
     @contextmanager
-    def reading(self) -> Iterator[Reader[M]]:
-        idle = self._idle.setdefault(os.getpid(), [])
+    def reading(self) -> Iterator[FolderReader[M]]:
         try:
-            try:
-                connection = idle.pop()
-            except IndexError:
-                connection = connect(self.folder)
-                connection.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")
-            try:
-                yield Reader(self._begin_reading(connection), connection, self.folder)
-            finally:
-                connection.rollback()
-                idle.append(connection)
+            with self._pool.borrow() as connection:
+                yield FolderReader(self._begin_reading(connection), connection, self.folder)
         except sqlite3.DatabaseError as error:
             raise in_our_terms(error, self.folder) from None
 
     @contextmanager
-    def writing(self) -> Iterator[tuple[Reader[M], Writer]]:
+    def writing(self) -> Iterator[tuple[FolderReader[M], Writer]]:
         """Wait for other writers, and commit on leaving: all of the changes or none."""
         with translated_errors(self.folder), closing(connect(self.folder)) as connection:
-            begin_writing(connection)
-            commit = self._load(connection, self._token(connection))
-            challenging = commit.challenger.snapshot.segments if commit.challenger else ()
-            writer = Writer(self.folder, connection, commit.manifest, commit.snapshot.segments, challenging)
+            commit, writer = self._begin_writing(connection)
+            if commit.manifest.version == 1:
+                with writer.committing():
+                    writer.attach_loose_files()
+                remove_loose_files(self.folder)
+                commit, writer = self._begin_writing(connection)
             with writer.committing():
-                yield Reader(commit, connection, self.folder), writer
+                yield FolderReader(commit, connection, self.folder), writer
 
-    def standby(self, commit: Commit[M]) -> Commit[M]:
+    def add(self, table: Table) -> M:
+        with self.writing() as (reader, writer):
+            updates.add(reader, writer, table)
+        self.merge_due()
+        return reader.commit.models
+
+    def update(self, ids: Sequence[str], revise: Revise) -> M:
+        with self.writing() as (reader, writer):
+            updates.update(reader, writer, ids, revise)
+        self.merge_due()
+        return reader.commit.models
+
+    def delete(self, ids: Sequence[str]) -> int:
+        with self.writing() as (reader, writer):
+            count = updates.delete(reader, writer, ids)
+        self.merge_due()
+        return count
+
+    def set_rules(self, rules: StoredRules, expected: str | None = None) -> None:
+        with self.writing() as (reader, writer):
+            reader.commit.rules.require(expected)
+            writer.set_rules(rules)
+
+    def merge_due(self) -> None:
+        """The caller's change is committed by now, so a merge that finds no room must not report failure."""
+        try:
+            while next_merge(self.latest().snapshot.segments) is not None:
+                with self.writing() as (reader, writer):
+                    if (span := next_merge(writer.segments)) is None:
+                        return
+                    frees_space = any(each.deletions for each in writer.segments[span])
+                    updates.merge(writer, span, reader.commit.models)
+                if frees_space:
+                    self.shrink()
+        except OSError as error:
+            notice(
+                f"the change is saved, but segments could not be merged ({error}). "
+                "The next write tries again."
+            )
+
+    def standby(self, commit: FolderCommit[M]) -> FolderCommit[M]:
         """The variant that a promotion replaced, as it was then. The caller holds the write lock."""
         assert commit.manifest.standby is not None
         return self._variant(commit.token, commit.manifest, commit.manifest.standby, [])
 
     def shrink(self) -> None:
-        """Fold SQLite's log into the database, unless someone is using it."""
+        """Checkpoint and truncate SQLite's WAL, unless another connection is using it."""
         with translated_errors(self.folder), closing(connect(self.folder)) as connection:
             connection.execute("PRAGMA busy_timeout = 0")
             connection.execute("PRAGMA wal_checkpoint(TRUNCATE)")
 
     def close(self) -> None:
-        for connection in self._idle.pop(os.getpid(), []):
-            connection.close()
+        self._pool.close()
         self.journal.close()
         self._commit = None
 
-    def _begin_reading(self, connection: sqlite3.Connection) -> Commit[M]:
+    def _connect(self) -> Connection:
+        connection = connect(self.folder)
+        if connection.immutable_since is None:  # Without a lock, a mapped file could shrink and crash us.
+            connection.execute(f"PRAGMA mmap_size = {_MAPPED_BYTES}")
+        return connection
+
+    def _begin_writing(self, connection: Connection) -> tuple[FolderCommit[M], Writer]:
+        begin_writing(connection)
+        connection.require_current()
+        commit = self._load(connection, self._token(connection))
+        b_segments = commit.challenger.snapshot.segments if commit.challenger else ()
+        return commit, Writer(self.folder, connection, commit.manifest, commit.snapshot.segments, b_segments)
+
+    def _begin_reading(self, connection: Connection) -> FolderCommit[M]:
         failed = None
         while True:
             connection.execute("BEGIN")
@@ -156,33 +168,39 @@ class EmbeddedStore(Generic[M]):
             Manifest.read(connection, self.folder)  # A newer format may have other columns.
             raise
 
-    def _load(self, connection: sqlite3.Connection, token: str) -> Commit[M]:
-        """What the previous commit shares with this one is not loaded again."""
-        if (known := self._commit) and known.token == token:
+    def _load(self, connection: Connection, token: str) -> FolderCommit[M]:
+        """Load a commit, reusing the models and segments that it shares with the one loaded before."""
+        wanted = token, connection.file_id
+        if (known := self._commit) and (known.token, known.database) == wanted:
             return known
         with self._loading:
-            if (known := self._commit) and known.token == token:
+            if (known := self._commit) and (known.token, known.database) == wanted:
                 return known
             manifest = Manifest.read(connection, self.folder)
+            show_report(self.folder, manifest.token)
             earlier = [each for each in (known, known and known.challenger) if each]
-            commit = self._variant(token, manifest, manifest, earlier)
+            commit = replace(self._variant(token, manifest, manifest, earlier), database=connection.file_id)
             if manifest.experiment and manifest.standby:
                 commit = replace(commit, challenger=self._variant(token, manifest, manifest.standby, earlier))
             self._commit = commit
             return commit
 
-    def _variant(self, token: str, whole: Manifest, variant: Variant, earlier: list[Commit[M]]) -> Commit[M]:
-        for name in sorted(variant.folders.difference(*(each.manifest.folders for each in earlier))):
-            verify(self.folder / name, whole.seals[name])
+    def _variant(
+        self, token: str, manifest: Manifest, variant: Variant, earlier: list[FolderCommit[M]]
+    ) -> FolderCommit[M]:
+        for name in sorted(variant.search_folders.difference(*(each.manifest.folders for each in earlier))):
+            verify(self.folder / name, manifest.seals[name])
         loaded = {
             entry: segment
             for each in earlier
             for entry, segment in zip(each.manifest.entries, each.snapshot.segments, strict=True)
         }
-        snapshot = EmbeddedSnapshot(*(self._segment(entry, loaded) for entry in variant.entries))
+        snapshot = SegmentSnapshot(*(self._segment(entry, loaded) for entry in variant.entries))
         same = [each.models for each in earlier if each.manifest.models == variant.models]
         models = same[0] if same else self._load_models(self.folder / variant.models)
-        return Commit(token, whole.model_copy(update=dict(variant)), snapshot, models)
+        kept = [each.rules for each in earlier if each.manifest.rules == manifest.rules]
+        rules = kept[0] if kept else read_rules(self.folder, manifest)
+        return FolderCommit(token, manifest.model_copy(update=dict(variant)), snapshot, models, rules)
 
     def _segment(self, entry: Entry, loaded: dict[Entry, Segment]) -> Segment:
         if entry in loaded:

@@ -1,37 +1,43 @@
 """One write transaction. New files are synced first, and SQLite's commit then makes them the engine."""
 
 import copy
-import os
 import secrets
 import shutil
-import sqlite3
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import closing, contextmanager
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
-from rankloom._console import notice
 from rankloom._errors import InputError
-from rankloom._storage import sync
+from rankloom._storage import FORMAT_VERSION, sync
 from rankloom.index.segment import Segment
-from rankloom.stores.database import DATABASE, TABLES, begin_writing, connect, translated_errors
+from rankloom.stores.folder.attachments import (
+    REPORT,
+    Attachments,
+    draft_report,
+    loose_attachments,
+    report_drafts,
+    show_report,
+)
+from rankloom.stores.folder.database import Connection
+from rankloom.stores.folder.manifest import KINDS, RULES, Entry, Manifest, Variant, named_folders
 from rankloom.stores.journal import Experiment
-from rankloom.stores.journal_file import JOURNAL
-from rankloom.stores.manifest import KINDS, Entry, Manifest, Seal, Variant, seal
-from rankloom.stores.opensearch.address import refuse_address
+from rankloom.stores.rules import StoredRules
+from rankloom.stores.seals import Seal, seal
 from rankloom.text import hash_texts
 
 Save = Callable[[Path], None]
 
 
 class Writer:
-    """Holds SQLite's write lock. Files are only made under that lock, so any unnamed one is rubbish."""
+    """Holds SQLite's write lock. Only its holder makes files, so any that no commit names can be removed."""
 
     def __init__(
         self,
         folder: Path,
-        connection: sqlite3.Connection,
+        connection: Connection,
         manifest: Manifest | None,
         segments: Sequence[Segment],
         challenger_segments: Sequence[Segment] = (),
@@ -41,20 +47,23 @@ class Writer:
         self._generation = manifest.generation + 1 if manifest else 1
         self._models = manifest.models if manifest else ""
         self._entries = list(manifest.entries) if manifest else []
+        self._attachments = manifest.attachments if manifest else {}
         self._seals: dict[str, dict[str, Seal]] = dict(manifest.seals) if manifest else {}
+        self._rules = manifest.rules if manifest else None
         self._created: list[Path] = []
         self._standby = manifest.standby if manifest else None
         self._experiment = manifest.experiment if manifest else None
+        self.ended_experiment = manifest.ended_experiment if manifest else None
         self.challenger: Writer | None = None  # writes variant b of a running experiment
         if self._experiment:
-            self.challenger = self.beside(self._standby, challenger_segments)
+            self.challenger = self.for_variant(self._standby, challenger_segments)
 
     def put_documents(self, documents: Iterable[tuple[str, str]]) -> None:
         """Store each (id, JSON), in place of any with that id."""
         self._connection.executemany(f"REPLACE INTO documents VALUES (?, {self._generation}, ?)", documents)
 
     def delete(self, ids: Sequence[str]) -> int:
-        """Returns how many of them there were."""
+        """Delete these documents from every running variant. Returns how many existed."""
         self._connection.executemany("DELETE FROM documents WHERE id = ?", ((each,) for each in ids))
         keys = np.unique(hash_texts(ids))
         if self.challenger:
@@ -67,10 +76,10 @@ class Writer:
         for at, segment in enumerate(self.segments):
             rows = segment.locate(keys)
             if len(rows := rows[rows >= 0]):
-                self.segments[at] = thinned = segment.without(rows)
-                assert thinned.deletions is not None
+                self.segments[at] = remaining = segment.without(rows)
+                assert remaining.deletions is not None
                 self._entries[at] = Entry(
-                    self._entries[at].segment, self._store("deletions", thinned.deletions.save)
+                    self._entries[at].segment, self._store("deletions", remaining.deletions.save)
                 )
                 count += len(rows)
         return count
@@ -81,20 +90,38 @@ class Writer:
         self.replace(slice(len(self.segments), None), segment)
 
     def replace(self, span: slice, segment: Segment) -> None:
-        """An empty segment is kept only if there is no other, since a snapshot needs one."""
+        """Put `segment` in place of those in `span`. An empty one is dropped, unless it is the only one."""
         is_needed = len(segment) > 0 or len(self.segments[span]) == len(self.segments)
         self.segments[span] = [segment] if is_needed else []
         self._entries[span] = [Entry(self._store("segments", segment.save))] if is_needed else []
 
     def replace_models(self, save: Save) -> None:
-        """A rollback would now undo more than its promotion, so the way back is dropped."""
+        """Also drops the variant kept for a rollback, since rolling back would undo this change too."""
         refuse_during(self._experiment)
         self._models, self._standby = self._store("models", save), None
 
-    def beside(self, variant: Variant | None = None, segments: Sequence[Segment] = ()) -> "Writer":
-        """A writer of another variant, or of a new and empty one, within the same transaction."""
+    def attach(self, files: Attachments) -> None:
+        """Set or remove these attachments of the variant. Its others stay."""
+        kept = {name: place for name, place in self._attachments.items() if name not in files}
+        self._attachments = kept | self._store_attachments(files)
+
+    def set_rules(self, rules: StoredRules) -> None:
+        self._rules = self._store_attachments({RULES: rules.to_bytes()})[RULES]
+
+    def attach_loose_files(self) -> None:
+        """Bring the attachments of a folder in format 1 into the commit."""
+        self.attach(loose_attachments(self._folder))
+        if self.challenger:
+            self.challenger.attach(loose_attachments(self._folder, of_standby=True))
+        elif self._standby:
+            stored = self._store_attachments(loose_attachments(self._folder, of_standby=True))
+            self._standby = self._standby.model_copy(update={"attachments": stored})
+
+    def for_variant(self, variant: Variant | None = None, segments: Sequence[Segment] = ()) -> "Writer":
+        """A writer for `variant` in the same transaction, or for a new variant with our attachments."""
         other = copy.copy(self)
         other._models, other._entries = (variant.models, list(variant.entries)) if variant else ("", [])
+        other._attachments = variant.attachments if variant else self._attachments
         other.segments, other.challenger, other._experiment = list(segments), None, None
         return other
 
@@ -102,10 +129,11 @@ class Writer:
         refuse_during(self._experiment)
         self._experiment, self.challenger = experiment, challenger
 
-    def settle_on(self, chosen: "Writer", reversibly: bool = False) -> None:
-        """End any experiment, with the variant that `chosen` writes as the live one."""
-        self._standby = self._variant() if reversibly else None
+    def make_live(self, chosen: "Writer", allow_rollback: bool = False) -> None:
+        """Make `chosen`'s variant the live one, and end any experiment."""
+        self._standby = self._variant() if allow_rollback else None
         self._models, self._entries, self.segments = chosen._models, chosen._entries, chosen.segments
+        self._attachments = chosen._attachments
         self._experiment = self.challenger = None
 
     @contextmanager
@@ -113,26 +141,53 @@ class Writer:
         try:
             yield self
             live, standby = self._variant(), self.challenger._variant() if self.challenger else self._standby
-            named = live.folders | (standby.folders if standby else set())
+            named = named_folders(live, standby, self._rules)
             before = self._before
-            if before and named == set(before.seals) and self._experiment == before.experiment:
-                return
             seals = {name: self._seals[name] for name in sorted(named)}
-            manifest = Manifest(**dict(live), standby=standby, experiment=self._experiment, seals=seals)
-            manifest.write(self._connection)
-            present = [path for kind in KINDS for path in self._folder.glob(f"{kind}/*")]
+            is_same = before and named == set(before.seals) and self._experiment == before.experiment
+            if before and is_same and before.version == FORMAT_VERSION:
+                return
+            manifest = Manifest(
+                **dict(live),
+                standby=standby,
+                experiment=self._experiment,
+                ended_experiment=self.ended_experiment,
+                rules=self._rules,
+                seals=seals,
+            )
+            token = manifest.write(self._connection)
+            unused = [path for path in stored_folders(self._folder) if _name(path) not in named]
+            unused += report_drafts(self._folder)
+            if live.attachments.get(REPORT) != (before.attachments.get(REPORT) if before else None):
+                draft_report(self._folder, manifest, token)
             sync(self._folder)
+            self._connection.require_current()
         except BaseException:
-            _remove(self._created)
+            remove(self._created)
             raise
-        # A commit that reports failure may still have reached the disk, so from here its files stay.
+        # A COMMIT that raises may still have reached the disk, so the new files are kept either way.
         self._connection.execute("COMMIT")
-        _remove(path for path in present if f"{path.parent.name}/{path.name}" not in named)
+        if self._connection.is_current():  # A backup that was moved in meanwhile may need the same names.
+            remove(unused)
+            show_report(self._folder, token)
 
     def _variant(self) -> Variant:
-        return Variant(generation=self._generation, models=self._models, entries=self._entries)
+        return Variant(
+            generation=self._generation,
+            models=self._models,
+            entries=self._entries,
+            attachments=self._attachments,
+        )
+
+    def _store_attachments(self, files: Attachments) -> dict[str, str]:
+        return {
+            name: self._store("attachments", partial(_save_file, name, content))
+            for name, content in files.items()
+            if content is not None
+        }
 
     def _store(self, kind: str, save: Save) -> str:
+        self._connection.require_current()
         name = f"{kind}/{secrets.token_hex(6)}"
         self._created.append(self._folder / name)
         save(self._folder / name)
@@ -148,66 +203,25 @@ def refuse_during(experiment: Experiment | None) -> None:
         )
 
 
-def check_destination(folder: Path, overwrite: bool | None) -> None:
-    """Refuse before the work rather than after it. `overwrite` is None where there is no such option."""
-    refuse_address(folder)
-    if (folder / DATABASE).is_file():
-        if not overwrite:
-            remedy = "Choose a new folder" if overwrite is None else "Pass --overwrite to replace it"
-            raise InputError(f"{folder} already holds an engine. {remedy}.")
-    elif folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(f"{folder} exists and is not an engine. Choose a new or empty folder.")
-    existing = next(parent for parent in folder.resolve().parents if parent.exists())
-    if not (existing.is_dir() and os.access(existing, os.W_OK)):
-        raise InputError(f"Cannot create {folder}: {existing} is not a writable folder.")
+def stored_folders(folder: Path) -> list[Path]:
+    """Every folder of models, segments and so on that an engine holds, whether or not a commit names it."""
+    return [path for kind in KINDS for path in folder.glob(f"{kind}/*") if path.is_dir()]
 
 
-@contextmanager
-def drafting(folder: Path) -> Iterator[Path]:
-    """Yield a hidden folder that becomes `folder` in one step, or else vanishes."""
-    folder = folder.resolve()
-    draft = folder.with_name(f".{folder.name}.{secrets.token_hex(6)}")
-    try:
-        draft.mkdir(parents=True)
-        yield draft
-        sync(draft)
-        draft.replace(folder)
-        sync(folder.parent)
-    finally:
-        _remove([draft])
+def remove(paths: Iterable[Path]) -> None:
+    """Readers can go on using a file they have mapped. Windows won't delete it; a later write retries."""
+    for path in paths:
+        if path.is_dir():
+            shutil.rmtree(path, ignore_errors=True)
+        else:
+            with suppress(OSError):
+                path.unlink()
 
 
-def create_store(
-    folder: Path, segment: Segment, documents: Iterable[tuple[str, str]], save_models: Save
-) -> None:
-    """Make an engine of (id, JSON) `documents`. One already in `folder` is as it was until the commit."""
-
-    is_new = not (folder / DATABASE).is_file()
-
-    def fill(root: Path) -> None:
-        with translated_errors(root), closing(connect(root, "rwc")) as connection:
-            if is_new:
-                connection.execute("PRAGMA auto_vacuum = FULL")
-            begin_writing(connection)
-            for table, columns in TABLES.items():
-                connection.execute(f"DROP TABLE IF EXISTS {table}")
-                connection.execute(f"CREATE TABLE {table} ({columns})")
-            with Writer(root, connection, None, ()).committing() as writer:
-                writer.replace_models(save_models)
-                writer.append(segment)
-                writer.put_documents(documents)
-            connection.execute("PRAGMA journal_mode = WAL")  # Only now, or every page is written twice.
-
-    if is_new:
-        with drafting(folder) as draft:
-            fill(draft)
-    else:
-        fill(folder.resolve())
-        if (folder / JOURNAL).exists():
-            notice(f"the log and the ratings of {folder} are kept, and a refit will learn from them.")
+def _name(stored: Path) -> str:
+    return f"{stored.parent.name}/{stored.name}"
 
 
-def _remove(folders: Iterable[Path]) -> None:
-    """A reader that has mapped a file keeps its contents. Windows refuses, and a later write retries."""
-    for folder in folders:
-        shutil.rmtree(folder, ignore_errors=True)
+def _save_file(name: str, content: bytes, folder: Path) -> None:
+    folder.mkdir(parents=True)
+    (folder / name).write_bytes(content)

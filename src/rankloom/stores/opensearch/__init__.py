@@ -1,1 +1,1 @@
-"""An engine whose documents live in OpenSearch. docs/scaling.md describes it."""
+"""An engine whose documents live in OpenSearch. docs/running/scaling.md describes it."""

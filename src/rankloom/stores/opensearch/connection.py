@@ -3,17 +3,20 @@
 import json
 import os
 import ssl
-import time
 from base64 import b64encode
+from bisect import bisect_right
 from collections.abc import Collection, Iterator, Sequence
+from itertools import accumulate
 from typing import Any
 
 from rankloom._console import notice
 from rankloom._errors import InputError, require_extra
+from rankloom._retry import retry
 from rankloom.stores.opensearch.address import Address
 
 Json = dict[str, Any]
 NOT_OPENSEARCH = "does not answer as OpenSearch does. Check the address"
+RAISE_SIZE_LIMIT = "raise http.max_content_length, or the limit of a proxy in front of the cluster"
 
 _SEARCH_SECONDS = 10.0
 _GRACE_SECONDS = 5  # for a shard that has run out of time to send what it found
@@ -52,6 +55,7 @@ class Connection:
         elif user and not {host for host, _ in address.nodes} <= _LOOPBACK:
             notice("the cluster's password travels unencrypted. Use an https:// address.")
         self._clients: dict[int, Any] = {}  # by process: a socket must not cross a fork
+        self._bulk_bytes = _BULK_BYTES  # It shrinks when the cluster refuses a request as too large.
 
     def read(self, method: str, path: str, body: Json | str | None = None, **options: Any) -> Json:
         """A request that a searcher waits for."""
@@ -60,7 +64,7 @@ class Connection:
         )
 
     def write(self, method: str, path: str, body: Json | str | None = None, **options: Any) -> Json:
-        """A patient request. It may arrive twice, so a repeat must be harmless."""
+        """A request with a long timeout and many retries. It may arrive twice, so it must be idempotent."""
         return self._request(method, path, body, _WRITE_SECONDS, _WRITE_PAUSES, **options)
 
     def get(self, index: str, ids: Sequence[str], **params: str) -> list[Json | None]:
@@ -79,16 +83,16 @@ class Connection:
         """In one round trip. An incomplete answer is an error, unless it can be noted in `faults`."""
         limit = {"timeout": f"{max(round(1000 * self.search_seconds), 1)}ms"}
         lines = "".join(f"{json.dumps(header)}\n{json.dumps(body | limit)}\n" for body in bodies)
-        for pause in (*_READ_PAUSES, None):
-            answers = self.read("POST", f"/{index}/_msearch", lines)["responses"]
+        answers = retry(
+            lambda: self.read("POST", f"/{index}/_msearch", lines)["responses"],
+            _READ_PAUSES,
             # When a node has just stopped, another copy of its shards answers the next try.
-            if pause is None or not any(map(_lost_a_shard, answers)):
-                break
-            time.sleep(pause)
+            again_if=lambda answers: any(map(_lost_a_shard, answers)),
+        )
         for answer in answers:
             if "error" in answer:
                 raise self._refusal(answer.get("status"), answer["error"])
-            if fault := self._shortfall(answer):
+            if fault := self._why_incomplete(answer):
                 if faults is None:
                     raise self.error(f"gave an incomplete answer: {fault}")
                 if (message := f"the results are partial: {fault}.") not in faults:
@@ -109,38 +113,36 @@ class Connection:
     def bulk(
         self, index: str, items: Sequence[str], harmless: Collection[int] = (), patient: bool = True
     ) -> list[Json]:
-        """Each item's result. An item is whole lines, and `harmless` lists statuses that are no failure.
+        """Each item's result. An item is an action's NDJSON lines. The statuses in `harmless` are no failure.
 
-        Items that a busy cluster rejects are sent again after longer and longer pauses.
+        A request that is too large for the cluster is sent again in smaller parts.
         """
-        results: list[Json] = [{}] * len(items)
-        send, pauses = (self.write, _WRITE_PAUSES) if patient else (self.read, _READ_PAUSES)
-        params = {"timeout": "30s" if patient else "200ms"}  # for a shard that has no node to get one
-        for waiting in _batches(items):
-            for pause in (*pauses, None):
-                lines = "".join([items[at] for at in waiting])
-                answer = send("POST", f"/{index}/_bulk", lines, params=params)
-                for at, item in zip(waiting, answer["items"], strict=True):
-                    (results[at],) = item.values()
-                waiting = [
-                    at for at in waiting if "error" in results[at] and results[at]["status"] not in harmless
-                ]
-                if not waiting:
-                    break
-                lasting = [at for at in waiting if results[at]["status"] not in _BUSY]
-                if lasting or pause is None:
-                    cause = _cause(results[(lasting or waiting)[0]]["error"])
-                    raise self.error(f"rejected {len(waiting):,} of the items sent to {index}: {cause}")
-                time.sleep(pause)
+        results: list[Json] = []
+        offsets = [0, *accumulate(map(len, items))]
+        while (start := len(results)) < len(items):
+            end = max(bisect_right(offsets, offsets[start] + self._bulk_bytes) - 1, start + 1)
+            try:
+                results += self._bulk_request(index, items[start:end], harmless, patient)
+            except ClusterError as error:
+                if error.status != 413 or end == start + 1:
+                    raise
+                self._bulk_bytes = (offsets[end] - offsets[start]) // 2
         return results
+
+    def accepts(self, index: str, size: int) -> bool:
+        """Whether a bulk request may have so many bytes. One of that size, which changes nothing, is sent."""
+        try:
+            self.bulk(index, ['{"delete":{"_id":"nothing"}'.ljust(size - 2) + "}\n"])
+        except ClusterError as error:
+            if error.status != 413:
+                raise
+            return False
+        return True
 
     def refresh(self, index: str) -> None:
         """Make all that was written searchable, on every copy."""
-        for pause in _WRITE_PAUSES:
-            if not self.write("POST", f"/{index}/_refresh")["_shards"]["failed"]:
-                return
-            time.sleep(pause)
-        raise self.error(f"cannot refresh {index}")
+        if retry(lambda: self.write("POST", f"/{index}/_refresh")["_shards"]["failed"], _WRITE_PAUSES, bool):
+            raise self.error(f"cannot refresh {index}")
 
     def create(self, index: str, properties: Json, settings: Json, **mappings: Any) -> bool:
         """Returns False if it was there already. Then only its number of replicas is brought up to date."""
@@ -168,6 +170,30 @@ class Connection:
         if client := self._clients.pop(os.getpid(), None):
             client.close()
 
+    def _bulk_request(
+        self, index: str, items: Sequence[str], harmless: Collection[int], patient: bool
+    ) -> list[Json]:
+        """Items that a busy cluster rejects are sent again after longer and longer pauses."""
+        results: list[Json] = [{}] * len(items)
+        send, pauses = (self.write, _WRITE_PAUSES) if patient else (self.read, _READ_PAUSES)
+        params = {"timeout": "30s" if patient else "200ms"}  # the wait for an unassigned shard
+        waiting = list(range(len(items)))
+
+        def send_waiting() -> list[Json]:
+            """Returns the results of those that failed."""
+            answer = send("POST", f"/{index}/_bulk", "".join([items[at] for at in waiting]), params=params)
+            for at, item in zip(waiting, answer["items"], strict=True):
+                (results[at],) = item.values()
+            waiting[:] = [
+                at for at in waiting if "error" in results[at] and results[at]["status"] not in harmless
+            ]
+            return [results[at] for at in waiting]
+
+        if failed := retry(send_waiting, pauses, lambda failed: bool(failed) and all(map(_is_busy, failed))):
+            cause = _cause(min(failed, key=_is_busy)["error"])  # a lasting one, if there is any
+            raise self.error(f"rejected {len(failed):,} of the items sent to {index}: {cause}")
+        return results
+
     def _request(
         self,
         method: str,
@@ -183,10 +209,11 @@ class Connection:
 
         content = body if body is None or isinstance(body, str) else json.dumps(body)
         headers = {"content-type": f"application/{'x-ndjson' if isinstance(body, str) else 'json'}"}
-        # No fault is chained, since the client's own exceptions can hold what a proxy echoed.
-        for pause in (*pauses, None):
+
+        def send() -> Any:
+            """No fault is chained, since the client's own exceptions can hold what a proxy echoed."""
             try:
-                answer = self._client().transport.perform_request(
+                return self._client().transport.perform_request(
                     method, path, dict(params or {}), content, timeout=seconds, headers=headers
                 )
             except exceptions.SSLError as error:
@@ -204,17 +231,15 @@ class Connection:
             except exceptions.TransportError as error:
                 if error.status_code == 404 and absent:
                     return {}
-                if error.status_code not in _BUSY or pause is None:
-                    detail = error.info.get("error") if isinstance(error.info, dict) else None
-                    raise self._refusal(error.status_code, detail) from None
-                time.sleep(pause)
+                detail = error.info.get("error") if isinstance(error.info, dict) else None
+                return self._refusal(error.status_code, detail)
             except exceptions.SerializationError:
-                break
-            else:
-                if isinstance(answer, dict):
-                    return answer
-                break
-        raise self.error(NOT_OPENSEARCH)
+                return None
+
+        answer = retry(send, pauses, lambda found: isinstance(found, ClusterError) and found.status in _BUSY)
+        if isinstance(answer, dict):
+            return answer
+        raise answer if isinstance(answer, Exception) else self.error(NOT_OPENSEARCH)
 
     def _client(self) -> Any:
         if (client := self._clients.get(os.getpid())) is None:
@@ -242,6 +267,8 @@ class Connection:
                 "refused the credentials. Check RANKLOOM_OPENSEARCH_USER and RANKLOOM_OPENSEARCH_PASSWORD",
                 401,
             )
+        if status == 413:
+            return self.error(f"refused a request as too large. To allow it, {RAISE_SIZE_LIMIT}", 413)
         cause = _cause(detail) if detail else "no cause given"
         if "too_many_" in cause and "clauses" in cause:
             return InputError(
@@ -250,7 +277,7 @@ class Connection:
             )
         return self.error(f"answered with status {status} ({cause})", status)
 
-    def _shortfall(self, answer: Json) -> str | None:
+    def _why_incomplete(self, answer: Json) -> str | None:
         """A shard with no copy left is not counted as failed, so count those that succeeded."""
         shards = answer["_shards"]
         if lost := max(shards["total"] - shards["successful"], shards["failed"]):
@@ -258,19 +285,14 @@ class Connection:
         return f"the cluster ran out of time after {self.search_seconds:g} s" if answer["timed_out"] else None
 
 
+def _is_busy(item: Json) -> bool:
+    return item["status"] in _BUSY
+
+
 def _lost_a_shard(answer: Json) -> bool:
     if "error" in answer:
         return answer.get("status", 500) in {500, *_BUSY}
     return bool(answer["_shards"]["failed"])
-
-
-def _batches(items: Sequence[str]) -> Iterator[list[int]]:
-    start = size = 0
-    for end, item in enumerate(items, 1):
-        size += len(item)
-        if size >= _BULK_BYTES or end == len(items):
-            yield list(range(start, end))
-            start, size = end, 0
 
 
 def _cause(error: Any) -> str:

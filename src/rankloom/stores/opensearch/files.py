@@ -1,4 +1,4 @@
-"""One generation's models and statistics: blobs in the cluster, and a local copy that is memory-mapped."""
+"""One publish's models and statistics: blobs in the cluster, and a local copy that is memory-mapped."""
 
 import io
 import json
@@ -7,7 +7,7 @@ import secrets
 import shutil
 from base64 import b64decode, b64encode
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import IO, Literal
@@ -16,33 +16,34 @@ import numpy as np
 import pydantic
 
 from rankloom._errors import InputError
-from rankloom.stores.manifest import FileName, Seal, seal, verify
+from rankloom._storage import sync
 from rankloom.stores.opensearch.connection import ClusterError, Connection
 from rankloom.stores.opensearch.head import Token
-from rankloom.stores.writer import drafting
+from rankloom.stores.seals import FileName, Seal, seal, verify
 
-Part = Literal["models", "layout", "statistics"]
-_CHUNK_BYTES = 1 << 20
-_CHUNKS_AT_ONCE = 4
+Part = Literal["models", "layout", "statistics"]  # The `IndexMapping` is stored as "layout".
+_CHUNK_BYTES = 1 << 19  # In base64, it passes a proxy that limits requests to 1 MB.
+_CHUNKS_AT_ONCE = 8
 _PUBLICATIONS_CACHED = 3
 
 
 class Missing(ClusterError):
-    """What a head named is not there. That is normal if the head has changed since."""
+    """A file that the head names is gone. That is normal if a write or publish has since changed it."""
 
 
 class Publication(pydantic.BaseModel):
     token: Token  # The documents' index carries it too, which binds that index to these models.
     documents: int
+    folder_commit: int = 0  # the published folder's commit counter, or 0 if it was not recorded
     parts: dict[Part, dict[FileName, tuple[str, Seal]]]  # each file's blob
 
 
 class Files:
-    """A blob is written once, and named `TOKEN:CHUNKS`."""
+    """The index of blobs. Each is written once, a document for each chunk, and named `TOKEN:CHUNKS`."""
 
-    def __init__(self, connection: Connection, generation: str) -> None:
+    def __init__(self, connection: Connection, index_id: str) -> None:
         self._connection = connection
-        self.index = f"{connection.address.name}.files-{generation}"
+        self.index = f"{connection.address.name}.files-{index_id}"
 
     def put(self, source: IO[bytes]) -> str:
         token, count = secrets.token_hex(8), 0
@@ -61,7 +62,7 @@ class Files:
                 yield b64decode(found["_source"]["bytes"])
 
     def discard(self, *blobs: str) -> None:
-        """If this fails, they go with their generation."""
+        """If this fails, they are deleted with the index, after a later publish."""
         items = [f"{json.dumps({'delete': {'_id': each}})}\n" for blob in blobs for each in _chunk_ids(blob)]
         with suppress(ClusterError):
             self._connection.bulk(self.index, items)
@@ -75,21 +76,23 @@ class Files:
     def arrays(self, blob: str) -> dict[str, np.ndarray]:
         return dict(np.load(io.BytesIO(b"".join(self.chunks(blob))), allow_pickle=False))
 
-    def note(self, name: str) -> dict | None:
+    def get_json(self, name: str) -> dict | None:
         (found,) = self._connection.get(self.index, [name])
         return found and found["_source"]
 
-    def put_note(self, name: str, content: dict) -> None:
+    def put_json(self, name: str, content: dict) -> None:
         self._connection.write("PUT", f"/{self.index}/_doc/{name}", content)
 
     def publication(self) -> Publication:
         try:
-            return Publication.model_validate(self.note("publication"))
+            return Publication.model_validate(self.get_json("publication"))
         except pydantic.ValidationError:
             raise self.missing() from None
 
-    def publish(self, documents: int, savers: Mapping[Part, Callable[[Path], None]]) -> None:
-        """Store what each saver writes to a new folder. The note that names it all comes last."""
+    def publish(
+        self, documents: int, folder_commit: int, savers: Mapping[Part, Callable[[Path], None]]
+    ) -> None:
+        """Store what each saver writes to a new folder. The `Publication` that lists it is written last."""
         parts: dict[Part, dict[str, tuple[str, Seal]]] = {}
         for part, save in savers.items():
             with TemporaryDirectory() as scratch:
@@ -98,7 +101,9 @@ class Files:
                 for name, sealed in seal(folder).items():
                     with (folder / name).open("rb") as file:
                         parts[part][name] = self.put(file), sealed
-        publication = Publication(token=secrets.token_hex(8), documents=documents, parts=parts)
+        publication = Publication(
+            token=secrets.token_hex(8), documents=documents, folder_commit=folder_commit, parts=parts
+        )
         # Of two publishers of one engine, the first to get here provides the files.
         item = f'{{"create":{{"_id":"publication"}}}}\n{publication.model_dump_json()}\n'
         self._connection.bulk(self.index, [item], harmless=[409])
@@ -114,7 +119,7 @@ class Files:
                 return folder
             shutil.rmtree(folder, ignore_errors=True)
         try:
-            with drafting(folder) as draft:
+            with _drafting(folder) as draft:
                 for name, (blob, _) in publication.parts[part].items():
                     (draft / name).parent.mkdir(parents=True, exist_ok=True)
                     with (draft / name).open("wb") as file:
@@ -146,3 +151,18 @@ def _cache() -> Path:
     """Always a folder of our own, since old ones are removed from it."""
     base = os.environ.get("RANKLOOM_CACHE") or os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
     return Path(base, "rankloom", "published")
+
+
+@contextmanager
+def _drafting(folder: Path) -> Iterator[Path]:
+    """Yield a hidden folder that becomes `folder` in one step, or else vanishes."""
+    folder = folder.resolve()
+    draft = folder.with_name(f".{folder.name}.{secrets.token_hex(6)}")
+    try:
+        draft.mkdir(parents=True)
+        yield draft
+        sync(draft)
+        draft.replace(folder)
+        sync(folder.parent)
+    finally:
+        shutil.rmtree(draft, ignore_errors=True)

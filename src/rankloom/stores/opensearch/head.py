@@ -16,15 +16,19 @@ LIVE = "live"
 Token = Annotated[str, pydantic.Field(pattern=r"^[0-9a-f]+$")]  # It cannot lead to another index or folder.
 
 
-class Head(pydantic.BaseModel, frozen=True):
+class Head(pydantic.BaseModel, frozen=True, populate_by_name=True):
     format: int = FORMAT_VERSION
-    generation: Token | None = None  # of the publish that is served
-    publisher: Token | None = None  # the latest publish to start, which alone may replace it
-    pausing: bool = False  # That publish asks writers for a moment's quiet.
-    switching: bool = False  # The alias may still point at the generation before.
+    # The id of the `PublishedIndex` that is served. It is stored as "generation".
+    index_id: Token | None = pydantic.Field(
+        default=None, validation_alias="generation", serialization_alias="generation"
+    )
+    publisher: Token | None = None  # the latest publish to start, which alone may change `index_id`
+    pausing: bool = False  # Writers should wait, so that this publish can switch.
+    switching: bool = False  # The alias may still point at the previous index.
     next_order: int = 0  # for the next document that is written or deleted
     changes: int = 0  # writes since the publish
     statistics: tuple[str, ...] = ()  # blobs whose sum is what those writes did to the term statistics
+    rules: str | None = None  # the blob of the synonyms and rules
     pending: str | None = None  # the blob of the latest write, until all of it is in the index
     version: tuple[int, int] | None = pydantic.Field(default=None, exclude=True)  # None until it is stored
 
@@ -33,14 +37,14 @@ class Head(pydantic.BaseModel, frozen=True):
 
 
 class HeadDocument:
-    """`LIVE` is the one that servers read. A publish has one of its own until it switches."""
+    """Where a `Head` is stored. Servers read `LIVE`; a publish in progress has one of its own."""
 
     def __init__(self, connection: Connection, name: str = LIVE) -> None:
         self._connection, self._name = connection, name
         self.index = f"{connection.address.name}.head"
 
     def read(self, for_writing: bool = False) -> Head:
-        """A replica has every write that was acknowledged; the primary also has those on their way."""
+        """A writer reads the primary shard, since a replica may lack a write that is not yet acknowledged."""
         params = {"preference": "_primary"} if for_writing else {}
         (found,) = self._connection.get(self.index, [self._name], **params)
         if found is None:
@@ -57,11 +61,11 @@ class HeadDocument:
             ) from None
 
     def replace(self, before: Head, after: Head) -> Head | None:
-        """None if the stored head is no longer `before`. A lost answer can make a success look like that."""
+        """None if the stored head is not `before`. That includes a retry of this call's own success."""
         condition: dict[str, Any] = {"op_type": "create"}
         if before.version is not None:
             condition = dict(zip(("if_seq_no", "if_primary_term"), before.version, strict=True))
-        body = json.loads(after.model_dump_json())
+        body = json.loads(after.model_dump_json(by_alias=True))
         try:
             stored = self._connection.write("PUT", f"/{self.index}/_doc/{self._name}", body, params=condition)
         except ClusterError as error:

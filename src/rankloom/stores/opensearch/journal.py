@@ -9,16 +9,34 @@ from hashlib import blake2b
 
 import polars as pl
 
-from rankloom.stores.journal import SEARCHES, Click, Experiment, Rating, Search
+from rankloom.stores.journal import (
+    EVENT_COLUMNS,
+    SAVED_RATING_FIELDS,
+    SAVED_SEARCH_FIELDS,
+    SEARCHES,
+    Click,
+    Experiment,
+    LoggedSearch,
+    Rating,
+)
 from rankloom.stores.opensearch.connection import Connection, Json
 from rankloom.text import hash_text
 
 _PAGE = 5_000
-_PROPERTIES = {name: {"type": "long"} for name in ("time", "key", "kind", "user", "experiment")}
+_PROPERTIES = {
+    name: {"type": "long"}
+    for name in ("time", "key", "kind", "user", "experiment", "session", "clicked_session")
+}
 _RATING, _EXPERIMENT = 1, 2
+_UNNAMED: Json = {"bool": {"must_not": {"exists": {"field": "user"}}}}
 _ADD_CLICK = """
-    if (ctx._source.clicks.contains(params.doc)) { ctx.op = 'none'; }
-    else { ctx._source.clicks.add(params.doc); }
+    def events = ctx._source.computeIfAbsent(params.column, name -> []);
+    if (events.contains(params.doc)) { ctx.op = 'none'; }
+    else {
+        events.add(params.doc);
+        if (!ctx._source.clicks.contains(params.doc)) { ctx._source.clicks.add(params.doc); }
+        ctx._source.clicked_session = ctx._source.session;
+    }
 """
 
 
@@ -27,19 +45,25 @@ class ClusterJournal:
 
     def __init__(self, connection: Connection) -> None:
         self._connection = connection
-        self._searches, self._notes = (
+        self._searches, self._ratings = (
             f"{connection.address.name}.{kind}" for kind in ("searches", "ratings")
         )
 
     def create(self, shards: int, copies: Json) -> None:
         # As in an engine's folder, a search is logged without waiting for the disk, and a rating waits.
         unsynced = {"number_of_shards": shards, "translog.durability": "async"}
-        self._connection.create(self._searches, _PROPERTIES, copies | unsynced)
-        self._connection.create(self._notes, _PROPERTIES, copies | {"number_of_shards": 1})
+        if not self._connection.create(self._searches, _PROPERTIES, copies | unsynced):
+            self._connection.write("PUT", f"/{self._searches}/_mapping", {"properties": _PROPERTIES})
+        self._connection.create(self._ratings, _PROPERTIES, copies | {"number_of_shards": 1})
 
-    def record_search(self, search: Search) -> None:
-        content = search._replace(doc_ids=list(search.doc_ids), sources=list(search.sources))._asdict()
-        keys = {"user": _key(search.user_id), "experiment": _key(search.experiment_id)}
+    def record_search(self, search: LoggedSearch) -> None:
+        row = search._replace(doc_ids=list(search.doc_ids), sources=list(search.sources))
+        content = dict(zip(SAVED_SEARCH_FIELDS, row, strict=True))
+        keys = {
+            "user": _key(search.user_id),
+            "session": _key(search.session_id),
+            "experiment": _key(search.experiment_id),
+        }
         item = _item("create", [search.search_id], search.time, content, {**keys, "clicks": []})
         self._connection.bulk(self._searches, [item], harmless=[409], patient=False)
 
@@ -52,12 +76,25 @@ class ClusterJournal:
         items = [
             _lines(
                 {"update": {"_id": _id([click.search_id]), "retry_on_conflict": 50}},
-                {"script": {"source": _ADD_CLICK, "params": {"doc": click.doc_id}}},
+                {
+                    "script": {
+                        "source": _ADD_CLICK,
+                        "params": {"doc": click.doc_id, "column": EVENT_COLUMNS[click.kind]},
+                    }
+                },
             )
             for click in clicks
         ]
         results = self._connection.bulk(self._searches, items, harmless=[404], patient=False)
         return sum(result.get("result") == "updated" for result in results)
+
+    def session_clicks(self, session_id: str, user_id: str | None, searches: int) -> list[str]:
+        users = [_UNNAMED, *_conditions("lt", None, user=_key(user_id))]
+        conditions = [*_conditions("lt", None, clicked_session=_key(session_id)), {"bool": {"should": users}}]
+        query = {"bool": {"filter": conditions}}
+        body = {"query": query, "size": searches, "sort": [{"time": "desc"}], "_source": ["clicks"]}
+        hits = self._connection.search(self._searches, [body])[0]["hits"]["hits"]
+        return [doc_id for hit in hits for doc_id in reversed(hit["_source"]["clicks"])]
 
     def searches(
         self, *, since: float | None = None, experiment_id: str | None = None, newest_first: bool = False
@@ -66,12 +103,26 @@ class ClusterJournal:
         for hits in self._pages(self._searches, conditions, newest_first):
             sources = [hit["_source"] for hit in hits]
             yield pl.DataFrame(
-                [json.loads(each["content"]) | {"clicks": each["clicks"]} for each in sources], SEARCHES
+                [
+                    json.loads(each["content"])
+                    | {name: each.get(name, []) for name in EVENT_COLUMNS.values()}
+                    for each in sources
+                ],
+                SEARCHES,
             )
 
     def prune(self, *, before: float | None = None, user_id: str | None = None) -> int:
+        own, count = _conditions("lt", None, user=_key(user_id)), 0
+        # The user's own searches go last, so that a prune which is cut short still finds their sessions.
+        for hits in self._pages(self._searches, own) if own else ():
+            if sessions := {hit["_source"].get("session") for hit in hits} - {None}:
+                unnamed = [_UNNAMED, {"terms": {"session": list(sessions)}}]
+                count += self._erase([*_conditions("lt", before), *unnamed])
+        return count + self._erase([*_conditions("lt", before), *own])
+
+    def _erase(self, conditions: list[Json]) -> int:
         count = 0
-        for hits in self._pages(self._searches, _conditions("lt", before, user=_key(user_id))):
+        for hits in self._pages(self._searches, conditions):
             results = self._connection.bulk(
                 self._searches, [_lines({"delete": {"_id": hit["_id"]}}) for hit in hits]
             )
@@ -81,23 +132,25 @@ class ClusterJournal:
     def record_ratings(self, ratings: Sequence[Rating]) -> None:
         latest = {(each.query, each.context or "", each.doc_id): each for each in ratings}
         items = [
-            _item("index", pair, rating.time, rating._asdict(), {"kind": _RATING})
-            for pair, rating in latest.items()
+            _item(
+                "index", pair, each.time, dict(zip(SAVED_RATING_FIELDS, each, strict=True)), {"kind": _RATING}
+            )
+            for pair, each in latest.items()
         ]
-        self._connection.bulk(self._notes, items)
+        self._connection.bulk(self._ratings, items)
 
     def ratings(self) -> list[Rating]:
         return [rating for rating in self.ratings_and_withdrawals() if rating.grade is not None]
 
     def ratings_and_withdrawals(self) -> list[Rating]:
         """A withdrawal is kept, so that it can reach a folder to which the rating was copied."""
-        return [Rating(**content) for content in self._contents(_RATING)]
+        return [Rating(*(each[name] for name in SAVED_RATING_FIELDS)) for each in self._contents(_RATING)]
 
     def record_experiment(self, experiment: Experiment) -> None:
         item = _item(
             "index", [experiment.id], experiment.started, experiment.model_dump(), {"kind": _EXPERIMENT}
         )
-        self._connection.bulk(self._notes, [item])
+        self._connection.bulk(self._ratings, [item])
 
     def experiments(self) -> list[Experiment]:
         return [Experiment(**content) for content in self._contents(_EXPERIMENT)]
@@ -106,11 +159,11 @@ class ClusterJournal:
         """The connection is the store's."""
 
     def _contents(self, kind: int) -> Iterator[Json]:
-        for hits in self._pages(self._notes, [{"term": {"kind": kind}}]):
+        for hits in self._pages(self._ratings, [{"term": {"kind": kind}}]):
             yield from (json.loads(hit["_source"]["content"]) for hit in hits)
 
     def _pages(self, index: str, conditions: list[Json], newest_first: bool = False) -> Iterator[list[Json]]:
-        """Up to the latest so far: a reader that went on to later ones might never finish."""
+        """Stops at the newest record that existed at the start, or a busy log would never end."""
         self._connection.refresh(index)
         latest = {"size": 1, "sort": [{"time": "desc"}], "_source": False}
         for hit in self._connection.search(index, [latest])[0]["hits"]["hits"]:

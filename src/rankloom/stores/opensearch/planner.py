@@ -1,4 +1,4 @@
-"""An expression as a query of the DSL, with the meaning that `stores.planner` gives it.
+"""An expression as a query of the DSL, with the meaning that `index.planner` gives it.
 
 A clause whose matches depend on other documents, such as a top k, is run here and becomes a list of docs.
 """
@@ -10,19 +10,19 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from rankloom._arrays import Ragged
-from rankloom.index.expressions import And, Expression, Nearest, Not, Or
 from rankloom.index.partition import FEWEST_TO_PROBE, WIDENING
+from rankloom.index.planner import in_running_order
 from rankloom.index.vectors import RADIUS_TOLERANCE, TUNED_K, Found, cosines
+from rankloom.query.expressions import And, Expression, Nearest, Not, Or
 from rankloom.stores.opensearch import dsl
 from rankloom.stores.opensearch.connection import Json
 from rankloom.stores.opensearch.shards import Shards
-from rankloom.stores.planner import in_running_order
 
-_LISTED = 1_000  # So few matches of a radius are sent back as a list, which spares later scans.
+_MOST_LISTED = 1_000  # A radius with at most so many matches becomes a list of ids, to save later scans.
 
 
-def with_spares(k: int) -> int:
-    """How many the cluster proposes by its rounded scores, for the best `k` by exact ones."""
+def oversampled(k: int) -> int:
+    """The cluster's scores are rounded, so fetch this many to find the best `k` by exact scores."""
     return k + k // 4 + 10
 
 
@@ -50,40 +50,40 @@ class Planner:
             case Nearest():
                 return self._nn(expression, vectors[expression.embedding], scope, negated)
             case _:
-                return dsl.leaf(expression, self.shards.layout)
+                return dsl.leaf(expression, self.shards.mapping)
 
     def allowed(self, name: str, scope: Json) -> int:
         """How many documents `nn` may choose among. It only decides the probes, so it may be rough."""
-        if scope is dsl.LIVE or self.shards.layout.partitions[name].clusters == 1:
+        if scope is dsl.LIVE or self.shards.mapping.ivf[name].clusters == 1:
             return self.documents
-        return self.shards.count(dsl.all_of(scope, dsl.probed(self.shards.layout, name, np.zeros(0), None)))
+        return self.shards.count(dsl.all_of(scope, dsl.probed(self.shards.mapping, name, np.zeros(0), None)))
 
     def probes(self, name: str, k: int, allowed: int, nprobe: int | None = None) -> int | None:
         """As `VectorIndex.plan`: None is an exact scan."""
-        partition = self.shards.layout.partitions[name]
+        ivf = self.shards.mapping.ivf[name]
         if nprobe is None:
             thinning = self.documents / max(allowed, 1)
-            nprobe = round(partition.nprobe * max(thinning, 1) * math.sqrt(max(k / TUNED_K, 1)))
-        return nprobe if nprobe < partition.clusters and allowed > FEWEST_TO_PROBE else None
+            nprobe = round(ivf.nprobe * max(thinning, 1) * math.sqrt(max(k / TUNED_K, 1)))
+        return nprobe if nprobe < ivf.clusters and allowed > FEWEST_TO_PROBE else None
 
     def nearest(self, name: str, queries: np.ndarray, k: int, scope: Json, nprobe: int | None) -> Found:
         """Fewer than `k` only if fewer exist. A zero query has no neighbours."""
-        layout, asking = self.shards.layout, np.count_nonzero(queries, axis=1) > 0
+        mapping, needs_more = self.shards.mapping, np.count_nonzero(queries, axis=1) > 0
         docs = Ragged.from_lengths(np.zeros(0, np.int64), [0] * len(queries))
-        while asking.any():
-            asked = [
-                dsl.by_cosine(layout, name, query, nprobe, scope) if asks else None
-                for query, asks in zip(queries, asking, strict=True)
+        while needs_more.any():
+            searches = [
+                dsl.by_cosine(mapping, name, query, nprobe, scope) if is_needed else None
+                for query, is_needed in zip(queries, needs_more, strict=True)
             ]
             docs = Ragged.side_by_side(
-                [docs.keep(~asking[docs.owners]), self.shards.best(asked, with_spares(k))]
+                [docs.keep(~needs_more[docs.owners]), self.shards.best(searches, oversampled(k))]
             )
             if nprobe is None:
                 break
-            asking &= docs.lengths < k
-            nprobe = WIDENING * nprobe if WIDENING * nprobe < layout.partitions[name].clusters else None
+            needs_more &= docs.lengths < k
+            nprobe = WIDENING * nprobe if WIDENING * nprobe < mapping.ivf[name].clusters else None
         distinct, rows = np.unique(docs.values, return_inverse=True)
-        vectors = layout.searchable(self.shards.documents(distinct).records, name)
+        vectors = mapping.searchable(self.shards.documents(distinct).records, name)
         scores = cosines(queries, vectors, rows, docs.offsets)
         best = docs.best(scores, k)
         return best.holding(docs.values[best.values]), scores[best.values]
@@ -102,11 +102,11 @@ class Planner:
             return dsl.among(top.values[scores >= 1 - radius - RADIUS_TOLERANCE])
         depth = TUNED_K
         while True:
-            test = dsl.within(self.shards.layout, name, query[0], nprobe, radius)
+            test = dsl.within(self.shards.mapping, name, query[0], nprobe, radius)
             if nprobe is None or clause.nprobe is not None:
                 return test
             # As in `VectorIndex.within`, the probes must suit a list four times as long as the matches.
-            docs, count = self.shards.sample(dsl.all_of(scope, test), _LISTED)
+            docs, count = self.shards.sample(dsl.all_of(scope, test), _MOST_LISTED)
             if 4 * count <= depth:
                 return dsl.among(docs) if len(docs) == count else test
             while depth < 4 * count:

@@ -1,0 +1,1 @@
+"""Jobs on Dask: training a ranker, embedding documents and mining hard negatives."""

@@ -1,0 +1,1 @@
+"""From an engine's folder to OpenSearch, and back."""
