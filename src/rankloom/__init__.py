@@ -11,19 +11,19 @@ from rankloom._errors import InputError
 
 if TYPE_CHECKING:
     from rankloom.engine.engine import Engine
-    from rankloom.engine.hits import Hit, Hits
-    from rankloom.fitting.fit import fit
-    from rankloom.index.where import Where
+    from rankloom.query.where import Where
+    from rankloom.search.hits import Hit, Hits
+    from rankloom.training.fit import fit
 
 __all__ = ["Engine", "Hit", "Hits", "InputError", "Where", "fit"]
 
 # Imported on first use, so that `rankloom --help` and `rankloom.ltr` load only what they need.
 _HOMES = {
     "Engine": "engine.engine",
-    "Hit": "engine.hits",
-    "Hits": "engine.hits",
-    "Where": "index.where",
-    "fit": "fitting.fit",
+    "Hit": "search.hits",
+    "Hits": "search.hits",
+    "Where": "query.where",
+    "fit": "training.fit",
 }
 
 

@@ -2,6 +2,7 @@ import shutil
 
 import numpy as np
 import pytest
+from engines import store_of
 
 import rankloom
 
@@ -56,6 +57,11 @@ def folder(fitted_folder, tmp_path):
 
 
 @pytest.fixture
-def engine(folder):
-    with rankloom.Engine.open(folder) as opened:
+def store(folder):
+    with store_of(folder) as opened:
         yield opened
+
+
+@pytest.fixture
+def engine(store):
+    return rankloom.Engine(store)

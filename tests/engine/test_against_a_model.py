@@ -6,13 +6,16 @@ from datetime import date
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import rankloom
 from rankloom import Where
-from rankloom.engine import updates
-from rankloom.stores import merging
+from rankloom.search.models import Models
+from rankloom.stores.folder import merging, updates
+from rankloom.stores.folder.store import FolderStore
+
+pytestmark = pytest.mark.slow
 
 WORDS = ["red", "blue", "shoe", "boot", "trail", "road", "wool"]
 BRANDS = ["acme", "new balance", 'say "hi" (x)']
@@ -102,7 +105,7 @@ def on_sphere(lat, lon):
 
 
 def matching(node, docs, scope):
-    """What docs/queries.md says, one document at a time."""
+    """What docs/search/queries.md says, one document at a time."""
     match node:
         case ("and", _):
             for clause in conjuncts(node):
@@ -140,7 +143,10 @@ def bm25(words, docs):
     bags = {}
     for doc_id, doc in docs.items():
         text = [doc.get("title", "")] * 2 + [doc.get("note", ""), doc.get("brand", ""), *doc.get("tags", [])]
-        bags[doc_id] = Counter(" ".join(text).split())
+        names = ["its-id", "its-title" * ("title" in doc)]  # Each is one term more.
+        words_of_title = doc.get("title", "").split()
+        names += ["its-cut-title"] * (len(words_of_title) > 1 and len(words_of_title[-1]) > 4)
+        bags[doc_id] = Counter(" ".join(text + names).split())
     average, scores = sum(bag.total() for bag in bags.values()) / max(len(bags), 1), Counter()
     for word in words:
         holders = {doc_id: bag for doc_id, bag in bags.items() if word in bag}
@@ -156,17 +162,20 @@ steps = st.tuples(
 )
 
 
-@settings(max_examples=20)
+@settings(max_examples=20, phases=[Phase.generate])  # Shrinking a failure would take minutes.
 @given(st.integers(0, 2**32 - 1), st.lists(steps, min_size=5, max_size=9), st.booleans())
 def test_an_engine_equals_a_dict(tmp_path_factory, seed, steps, merges_by_itself):
     random, folder = np.random.default_rng(seed), tmp_path_factory.mktemp("model") / "engine"
     docs = {each: random_document(random, each, complete=True) for each in IDS[:14]}
-    engine = rankloom.fit(list(docs.values()), None, folder, config={"fields": KINDS})
-    bystander = rankloom.Engine.open(folder)
+    rankloom.fit(list(docs.values()), None, folder, config={"fields": KINDS}).close()
+    engine, bystander = (
+        rankloom.Engine(store := FolderStore(folder, Models.load)),
+        rankloom.Engine.open(folder),
+    )
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(merging, "_SMALL", 2)
         if not merges_by_itself:
-            patch.setattr(updates, "next_merge", lambda _: None)
+            patch.setattr(FolderStore, "merge_due", lambda _: None)
         for action, nodes in steps:
             chosen = [str(each) for each in random.choice(IDS, random.integers(1, 5), replace=False)]
             if action == "add":
@@ -178,12 +187,12 @@ def test_an_engine_equals_a_dict(tmp_path_factory, seed, steps, merges_by_itself
                 chosen = IDS if action == "delete all" and random.random() < 0.3 else chosen
                 assert engine.delete(chosen) == sum(docs.pop(each, None) is not None for each in chosen)
             elif action == "merge":
-                with engine._store.writing() as (reader, writer):
+                with store.writing() as (reader, writer):
                     start = random.integers(len(writer.segments))
                     updates.merge(writer, slice(start, start + 2), reader.commit.models)
             else:
                 engine.close()
-                engine = rankloom.Engine.open(folder)
+                engine = rankloom.Engine(store := FolderStore(folder, Models.load))
             check(engine if random.random() < 0.5 else bystander, docs, nodes, random)
     engine.close()
     bystander.close()
@@ -200,6 +209,6 @@ def check(engine, docs, nodes, random):
 
         words, k = random.choice(WORDS, 2, replace=False), int(random.integers(1, 12))
         scores = {each: score for each, score in bm25(words, docs).items() if each in expected}
-        hits = engine.search(" ".join(words), k, where=written(node), context=context)
+        hits = engine.search(" ".join(words), k, where=written(node), context=context, stage="keyword")
         assert [hit.score for hit in hits] == pytest.approx(sorted(scores.values())[::-1][:k], rel=1e-5)
         assert [hit.score for hit in hits] == pytest.approx([scores[hit.id] for hit in hits], rel=1e-5)

@@ -6,15 +6,19 @@ import sys
 
 import numpy as np
 import pytest
+from engines import pipeline_of
 from typer.testing import CliRunner
 
 import rankloom
 from rankloom import InputError
 from rankloom.cli import app
-from rankloom.fitting import refit
-from rankloom.fitting.refit import refit_engine, tune_engine
+from rankloom.index.indexer import Indexer
 from rankloom.settings import load_settings
 from rankloom.towers.pretrained import find_model
+from rankloom.training import refit
+from rankloom.training.refit import refit_engine, tune_engine
+
+pytestmark = pytest.mark.slow
 
 
 def run(*arguments):
@@ -43,20 +47,20 @@ def test_a_round_of_commands(folder, tmp_path):
     assert [line.split()[2] for line in (tmp_path / "run.trec").read_text().splitlines()] == ["007", "007"]
 
 
-def meanwhile(monkeypatch, function, action):
+def meanwhile(monkeypatch, function, action, owner=refit):
     """Run `action` once the long work of a refit or a tuning is done, before its swap."""
-    original = getattr(refit, function)
+    original = getattr(owner, function)
 
     def interrupted(*arguments):
         result = original(*arguments)
-        monkeypatch.setattr(refit, function, original)
+        monkeypatch.setattr(owner, function, original)
         action()
         return result
 
-    monkeypatch.setattr(refit, function, interrupted)
+    monkeypatch.setattr(owner, function, interrupted)
 
 
-def test_refit_learns_anew_and_keeps_what_was_written_meanwhile(engine, folder, shop, monkeypatch):
+def test_refit_learns_anew_and_keeps_what_was_written_meanwhile(engine, store, folder, shop, monkeypatch):
     engine.add([doc | {"colour": "teal"} for doc in shop.docs[1200:1210]])
     engine.delete(["p1100"])
     labels = [*shop.labels[:600], {"query": "wibble", "doc_id": "p1205"}]
@@ -73,16 +77,16 @@ def test_refit_learns_anew_and_keeps_what_was_written_meanwhile(engine, folder, 
         "(term title:airship)"
     ) == ["p5"]
     assert (len(engine), engine.get("p6"), engine.get("p1100")) == (1209, None, None)
-    assert engine._pipeline.models.towers["main"].dimension == 32
+    assert store.latest().models.towers["main"].dimension == 32
     assert len(list(folder.glob("models/*"))) == 1
 
 
-def test_refit_without_labels_forgets_nothing(engine, folder, shop):
+def test_refit_without_labels_forgets_nothing(engine, store, folder, shop):
     engine.add(shop.docs[1200:1210])
     before = engine.search(shop.labels[0]["query"]).hits
     run("refit", folder)
     assert engine.search(shop.labels[0]["query"]).hits == before
-    assert len(engine._pipeline.snapshot.segments) == 1
+    assert len(store.latest().snapshot.segments) == 1
     with pytest.raises(InputError, match="unchanged"):
         refit_engine(folder, shop.labels[:5])
 
@@ -149,11 +153,11 @@ def test_add_and_refit_use_the_engines_own_copy_of_a_pretrained_model(tmp_path):
         assert engine.search("cycling")[0].id == "bike"
         refit_engine(tmp_path / "engine", None)
         assert engine.match("(nn pretrained :k 1)", "cycling") == ["bike"]
-        assert engine._pipeline.models.settings.pretrained.model == str(model)
+        assert pipeline_of(tmp_path / "engine").models.settings.pretrained.model == str(model)
 
 
 def test_of_two_refits_at_once_the_later_is_refused(engine, folder, monkeypatch):
-    meanwhile(monkeypatch, "with_vector_indexes", lambda: refit_engine(folder, None))
+    meanwhile(monkeypatch, "with_vector_indexes", lambda: refit_engine(folder, None), Indexer)
     with pytest.raises(InputError, match="meanwhile"):
         refit_engine(folder, None)
     assert len(engine) == 1200
@@ -177,13 +181,13 @@ def test_tune_stores_the_cheapest_setting_that_meets_the_target(tmp_path, monkey
     assert frontier.chosen.tuned.scanned < 1000
     for setting, count in ("clusters", 3), ("code_bytes", 3), ("kind", 3):
         assert len({getattr(trial.settings, setting) for trial in frontier.trials}) == count
-    assert frontier.chosen.description in engine._pipeline.snapshot.segments[0].indexes["look"].describe()
+    assert frontier.chosen.description in pipeline_of(folder).snapshot.segments[0].indexes["look"].describe()
     assert "<polyline" in (folder / "tune.html").read_text()
     assert len(engine) == 2999
 
     engine.delete(range(1000))  # So many that the segment is rewritten, under the stored setting.
-    (segment,) = engine._pipeline.snapshot.segments
-    assert len(segment) == 2000 and segment.indexes["look"].finder is not None
+    (segment,) = pipeline_of(folder).snapshot.segments
+    assert len(segment) == 2000 and segment.indexes["look"].ann is not None
 
 
 def test_tune_says_when_there_is_nothing_to_do(tmp_path, capsys):

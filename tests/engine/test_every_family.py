@@ -6,13 +6,17 @@ from concurrent.futures import ThreadPoolExecutor, wait
 
 import numpy as np
 import pytest
+from engines import store_of
 from typer.testing import CliRunner
 
 import rankloom
 from rankloom import Where
 from rankloom._arrays import unit_rows
 from rankloom.cli import app
-from rankloom.engine import indexing, updates
+from rankloom.index import indexer
+from rankloom.stores.folder import updates
+
+pytestmark = pytest.mark.slow
 
 FAMILIES = [{"kind": kind} for kind in ("opq", "pq", "hnsw", "lsh", "tree")] + [{"factory": "IVF100,SQ8"}]
 COUNT, DIMENSION = 10_000, 24
@@ -44,9 +48,14 @@ def forced_folder(request, tmp_path_factory):
 
 
 @pytest.fixture
-def forced(forced_folder, tmp_path):
-    with rankloom.Engine.open(shutil.copytree(forced_folder, tmp_path / "engine")) as opened:
+def store(forced_folder, tmp_path):
+    with store_of(shutil.copytree(forced_folder, tmp_path / "engine")) as opened:
         yield opened
+
+
+@pytest.fixture
+def forced(store):
+    return rankloom.Engine(store)
 
 
 def near(engine, expression, vector=AXES[0]):
@@ -81,9 +90,9 @@ def test_a_radius_is_a_cosine_distance_that_includes_its_edge(forced):
     assert len(near(forced, "(nn look :radius 2)")) == COUNT
 
 
-def test_the_command_line_applies_the_same_radius(forced):
+def test_the_command_line_applies_the_same_radius(forced, store):
     where, text = "(nn look :radius 0.24)", " ".join(TITLES.values())
-    arguments = [str(forced._store.folder), text, "--where", where, "--context", f"look={AXES[0].tolist()}"]
+    arguments = [str(store.folder), text, "--where", where, "--context", f"look={AXES[0].tolist()}"]
     printed = json.loads(CliRunner().invoke(app, ["search", *arguments, "--json"]).stdout)["hits"]
     hits = forced.search(text, where=where, context={"look": AXES[0]})
     assert [(hit["id"], hit["score"]) for hit in printed] == [(hit.id, hit.score) for hit in hits]
@@ -99,26 +108,26 @@ def test_nn_under_not_is_exact(forced):
     )
 
 
-def test_ids_survive_a_removal_and_a_reopening(forced):
+def test_ids_survive_a_removal_and_a_reopening(forced, store):
     forced.delete(["same", "10"])
-    with rankloom.Engine.open(forced._store.folder) as reopened:
+    with rankloom.Engine.open(store.folder) as reopened:
         for engine in forced, reopened:
             assert near(engine, "(nn look :k 1)", VECTORS[12]) == ["12"]
             assert near(engine, "(nn look :k 1)") == ["close"]
 
 
-def test_a_filter_holds_in_every_segment_and_after_their_merge(forced, monkeypatch):
-    monkeypatch.setattr(indexing, "_FEWEST_IN_A_SIDE_INDEX", 1000)
+def test_a_filter_holds_in_every_segment_and_after_their_merge(forced, store, monkeypatch):
+    monkeypatch.setattr(indexer, "_FEWEST_IN_A_SIDE_INDEX", 1000)
     twins = {name: column[:1200] for name, column in DOCS.items()}
     forced.add(twins | {"id": [f"twin {each}" for each in twins["id"]], "title": ["novelword"] * 1200})
-    segments = forced._pipeline.snapshot.segments
-    assert [segment.indexes["look"].finder is not None for segment in segments] == [True, True]
+    segments = store.latest().snapshot.segments
+    assert [segment.indexes["look"].ann is not None for segment in segments] == [True, True]
     for _ in range(2):
         assert near(forced, "(and (term title:novelword) (nn look :k 2))") == ["twin same", "twin close"]
         assert near(forced, "(and (not (term title:novelword)) (nn look :k 2))") == ["same", "close"]
         assert len(forced.search("novelword", 5)) == len(forced.search("w7", 5)) == 5
-        if len(forced._pipeline.snapshot.segments) > 1:
-            with forced._store.writing() as (reader, writer):
+        if len(store.latest().snapshot.segments) > 1:
+            with store.writing() as (reader, writer):
                 updates.merge(writer, slice(None), reader.commit.models)
 
 
@@ -150,4 +159,4 @@ def test_text_in_any_script_is_found_and_is_never_an_operator(forced):
     }.items():
         assert forced.search(text)[0].id == expected
     assert forced.search('27" tv')[0].id == "half"
-    assert not any(forced.search(text) for text in ["https://a.org", "-x", "size:", "{0}", "(nn x)"])
+    assert not any(forced.search(text) for text in ["https://a.org", "-x", "size:", "{77}", "(nn x)"])

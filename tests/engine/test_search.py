@@ -7,12 +7,15 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from engines import prepared
 
 import rankloom
 from rankloom import InputError, Where
-from rankloom.engine import updates
-from rankloom.engine.models import Models
-from rankloom.stores.embedded import EmbeddedStore
+from rankloom.search.models import Models
+from rankloom.search.pipeline import Pipeline
+from rankloom.search.request import Request
+from rankloom.stores.folder import updates
+from rankloom.stores.folder.store import FolderStore
 
 
 def ids(hits):
@@ -29,10 +32,11 @@ def test_every_source_obeys_where_and_deletions(engine, shop):
     assert best.id not in ids(engine.search(label["query"], 1200))
 
 
-def test_a_filtered_search_is_never_short(engine):
+def test_a_filtered_search_is_never_short(engine, shop):
+    text = shop.labels[0]["query"]
     where = Where.term("brand", "b3") & Where.range("price", lt=4)
-    assert sorted(ids(engine.search("unheard of", 50, where=where))) == sorted(engine.match(where)) != []
-    assert ids(engine.search("unheard of", where="(or)")) == []
+    assert sorted(ids(engine.search(text, 50, where=where))) == sorted(engine.match(where)) != []
+    assert ids(engine.search(text, where="(or)")) == []
 
 
 def test_nn_narrows_a_search_and_has_a_default_radius(engine, shop):
@@ -57,9 +61,9 @@ def test_pages_join_into_one_descending_list(engine, shop):
     assert ids(engine.search(text, 10, offset=5000)) == []
 
 
-def test_a_batch_ranks_as_single_searches_do(engine, shop):
-    pipeline, texts = engine._pipeline, [label["query"] for label in shop.labels[:3]] + [""]
-    docs, _ = pipeline.search(pipeline.prepare(pipeline.models.read_queries(texts, None)), 300)
+def test_a_batch_ranks_as_single_searches_do(engine, store, shop):
+    pipeline, texts = Pipeline.latest(store), [label["query"] for label in shop.labels[:3]] + [""]
+    docs, _ = pipeline.search(prepared(pipeline, *texts), Request(k=300))
     for row, text in enumerate(texts):
         assert pipeline.snapshot.ids(docs.row(row)) == ids(engine.search(text, 300))
 
@@ -90,15 +94,15 @@ def test_bad_arguments_are_refused(engine, arguments):
         engine.search("x", **arguments)
 
 
-def test_results_do_not_depend_on_segments(engine, shop, monkeypatch):
-    monkeypatch.setattr(updates, "next_merge", lambda _: None)
+def test_results_do_not_depend_on_segments(engine, store, shop, monkeypatch):
+    monkeypatch.setattr(store, "merge_due", lambda: None)
     engine.add(shop.docs[1200:1300])
     engine.add(shop.docs[1250:1400] + shop.docs[:20])
     engine.delete([doc["id"] for doc in shop.docs[30:1400:9]])
     texts = [label["query"] for label in shop.labels[:40:2]] + [doc["title"] for doc in shop.docs[1200::10]]
     apart = [engine.search(text, 30).hits for text in texts]
-    assert len(engine._pipeline.snapshot.segments) == 3
-    with engine._store.writing() as (reader, writer):
+    assert len(store.latest().snapshot.segments) == 3
+    with store.writing() as (reader, writer):
         updates.merge(writer, slice(None), reader.commit.models)
     assert [engine.search(text, 30).hits for text in texts] == apart
 
@@ -152,7 +156,7 @@ def with_rules(folder, **rules):
         models = Models.load(path)
         return replace(models, settings=models.settings.but(index=rules))
 
-    return rankloom.Engine(EmbeddedStore(folder, load))
+    return FolderStore(folder, load)
 
 
 def test_query_selection_skips_nn_and_says_why(folder, shop):
@@ -164,17 +168,16 @@ def test_query_selection_skips_nn_and_says_why(folder, shop):
         ({"skip_unfamiliar": 0.8}, "qqq xyxy", "no training query"),
     ]
     for rules, text, reason in cases:
-        engine = with_rules(folder, **rules)
+        engine = rankloom.Engine(store := with_rules(folder, **rules))
         hits = engine.search(text, explain=True)
-        assert reason in hits.plan[1] and not any("main" in hit.explanation["retrieved_by"] for hit in hits)
-        assert engine.search(asked + " s", explain=True).plan[1].startswith("main: 100 candidates")
-        pipeline = engine._pipeline
-        batch = pipeline.candidates(
-            pipeline.prepare(pipeline.models.read_queries([text, asked + " s"], None))
-        )
+        assert reason in hits.plan[2] and not any("main" in hit.explanation["retrieved_by"] for hit in hits)
+        assert engine.search(asked + " s", explain=True).plan[2].startswith("main: 100 candidates")
+        pipeline = Pipeline.latest(store)
+        batch = pipeline.retrieve(prepared(pipeline, text, asked + " s")).candidates
         assert batch.docs.sums(np.isfinite(batch.ranks["main"])).tolist() == [0, 100]
 
 
+@pytest.mark.slow
 def test_index_selection_leaves_the_rest_findable_by_keyword(shop, tmp_path):
     with shop.fit(tmp_path / "engine", embed_where="(range price :lt 50)") as engine:
         engine.add(shop.docs[1200:])
@@ -200,6 +203,7 @@ def test_bad_index_settings_are_refused(shop, tmp_path, index, cause):
         shop.fit(tmp_path / "engine", **index)
 
 
+@pytest.mark.slow
 def test_the_first_search_compiles_nothing_and_needs_no_torch(fitted_folder, shop):
     script = """
 import json, sys, rankloom

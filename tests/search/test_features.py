@@ -1,30 +1,41 @@
 import math
+import re
 from itertools import pairwise
 
 import numpy as np
 import pytest
+from engines import pipeline_of, prepared
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rankloom
 from rankloom._arrays import Ragged
-from rankloom.engine import features
-from rankloom.engine.features import distance_km
-from rankloom.engine.matching import covered_share, match_field
-from rankloom.engine.memory import Memory
-from rankloom.engine.queries import Queries
 from rankloom.records import analyze_documents, analyze_queries
+from rankloom.search import features
+from rankloom.search.features.context import distance_km
+from rankloom.search.features.feature import GAP, Feature
+from rankloom.search.field_match import BM25, FILLED, LENGTH, LONGEST_RUN, match_fields
+from rankloom.search.past_searches import PastSearches
+from rankloom.search.queries import Queries
+from rankloom.search.rewriting.forms import STRENGTHS, Form, QueryWord
+from rankloom.search.shares import covered_shares, exact_shares
 from rankloom.tables import read_table
 from rankloom.tables.schema import infer_schema
 from rankloom.text import Analyzer
-from rankloom.text.analyzer import ITEM_BREAK
+from rankloom.text.ngrams import search_terms
+from rankloom.text.words import ITEM_BREAK
 
 ANALYZER = Analyzer("none")
 words = st.lists(st.sampled_from("abcde"), min_size=1, max_size=6)
 
 
 def queries_of(*texts):
-    return Queries.of(analyze_queries(texts, None, (), ANALYZER))
+    words = [[QueryWord(word, [form(word)]) for word in text.split()] for text in texts]
+    return Queries.of(analyze_queries(texts, None, (), ANALYZER), words)
+
+
+def form(text, cost=0):
+    return Form(text, tuple(ANALYZER.analyze([text]).tokens.values.tolist()), cost)
 
 
 def slow_match(query, items, average_length):
@@ -48,17 +59,58 @@ def slow_match(query, items, average_length):
     )
 
 
+def matched(queries, idf, field, rows):
+    """BM25, pairs, longest run, filled, length and coverage of each candidate, and the bits that it has."""
+    (measures,), found = match_fields(queries.forms, idf[None], [field], rows, [4.0])
+    weights = np.array([queries.is_word, ~queries.is_word], np.float32)
+    coverage, phrase = covered_shares(found, weights, rows.offsets, queries.grams.offsets)[:2]
+    pairs = np.rint(np.nan_to_num(phrase) * queries.grams.sums(~queries.is_word)[rows.owners])
+    return np.column_stack([measures[BM25], pairs, *measures[[LONGEST_RUN, FILLED, LENGTH]], coverage]), found
+
+
 @given(st.lists(words, min_size=1, max_size=3), st.lists(st.lists(words, max_size=3), min_size=1, max_size=4))
 def test_field_matching_equals_its_definition(asked, documents):
     queries = queries_of(*map(" ".join, asked))
     field = ANALYZER.analyze([ITEM_BREAK.join(map(" ".join, items)) for items in documents]).tokens
     rows = Ragged.from_lengths(np.tile(np.arange(len(documents)), len(asked)), [len(documents)] * len(asked))
-    match = match_field(queries.grams, queries.is_term * 1.0, field, rows, 4.0)
-    coverage = covered_share(match.found, rows, queries.grams, queries.is_word[None])[0]
-    fast = np.column_stack([match.bm25, match.pairs, match.longest_run, match.filled, match.length, coverage])
+    fast, _ = matched(queries, queries.is_term * 1.0, field, rows)
     np.testing.assert_allclose(
         fast, [slow_match(query, items, 4.0) for query in asked for items in documents], rtol=1e-5
     )
+
+
+# Another word for a, two words for b, and one word for c and d together.
+OTHER_FORMS = {"x": ("a", 3), "y z": ("b", 2), "w": ("c d", 1)}
+
+
+@given(st.lists(st.lists(st.sampled_from("abcdwxyz"), min_size=1, max_size=8), min_size=1, max_size=4))
+def test_matching_other_forms_equals_matching_a_translated_text(documents):
+    words = [
+        QueryWord("a", [form("a"), form("x", 3)]),
+        QueryWord("b", [form("b"), form("y z", 2)]),
+        QueryWord("c", [form("c")], [form("w", 1)]),
+        QueryWord("d", [form("d")]),
+    ]
+    queries = Queries.of(
+        analyze_queries(["e", "a b c d"], None, (), ANALYZER), [[QueryWord("e", [form("e")])], words]
+    )
+    texts, rows = (
+        list(map(" ".join, documents)),
+        Ragged.from_lengths(np.arange(len(documents)), [0, len(documents)]),
+    )
+    fast, found = matched(queries, queries.is_word * 1.0, ANALYZER.analyze(texts).tokens, rows)
+    exact = exact_shares(found, 0, queries.is_word.astype(np.float32), rows.offsets, queries.grams.offsets)
+    for at, text in enumerate(texts):
+        met = [OTHER_FORMS.get(each, (each, 0)) for each in re.findall(r"y z|\w", text)]
+        held = [(word, cost) for words, cost in met for word in words.split()]
+        costs = {word: min(cost for each, cost in held if each == word) for word, _ in held if word in "abcd"}
+        translated, norm = [word for word, _ in held], 1.2 * (0.25 + 0.75 * len(documents[at]) / 4)
+        counts = {word: translated.count(word) for word in costs}
+        bm25 = sum(STRENGTHS[costs[word]] * count * 2.2 / (count + norm) for word, count in counts.items())
+        assert fast[at, 0] == pytest.approx(bm25, rel=1e-5)
+        assert tuple(fast[at, 1:3]) == slow_match(list("abcd"), [translated], 4.0)[1:3]
+        worth = sum([1, 0.95, 0.75, 0.65, 0.4][cost] for cost in costs.values())
+        assert 4 * exact[:, at] == pytest.approx([list(costs.values()).count(0), worth] * 2, rel=1e-5)
 
 
 def test_numbers_in_a_query_are_compared_with_titles_numbers_and_years(tmp_path):
@@ -66,9 +118,9 @@ def test_numbers_in_a_query_are_compared_with_titles_numbers_and_years(tmp_path)
         {"id": "a", "title": "Rocky 2", "released": "1979-06-15", "minutes": 119},
         {"id": "b", "title": "Rocky 3", "released": "1982-05-28", "minutes": None},
     ]
-    pipeline = rankloom.fit(docs, None, tmp_path / "e")._pipeline
-    queries = pipeline.prepare(pipeline.models.read_queries(["rocky 2 1979", "rocky"], None))
-    names, matrix, _ = pipeline.features(queries, pipeline.candidates(queries))
+    rankloom.fit(docs, None, tmp_path / "e").close()
+    pipeline = pipeline_of(tmp_path / "e")
+    _, names, matrix = pipeline.retrieve(prepared(pipeline, "rocky 2 1979", "rocky")).features
     columns = dict(zip(names, matrix.T, strict=True))
     np.testing.assert_equal(columns["numbers_only_in_query"], [1, 2, 0, 0])
     np.testing.assert_equal(columns["numbers_only_in_title"], [0, 1, 1, 1])
@@ -80,10 +132,10 @@ def test_likeness_to_the_leading_titles_equals_its_definition(tmp_path):
     random = np.random.default_rng(0)
     titles = [random.choice(list("abcdefghij"), random.integers(1, 6)).tolist() for _ in range(30)]
     docs = [{"id": n, "title": " ".join(title)} for n, title in enumerate(titles)]
-    pipeline = rankloom.fit(docs, None, tmp_path / "e", config={"text": {"language": "none"}})._pipeline
-    queries = pipeline.prepare(pipeline.models.read_queries(["a b", "nothing", "c"], None))
-    candidates = pipeline.candidates(queries)
-    names, matrix, _ = pipeline.features(queries, candidates)
+    rankloom.fit(docs, None, tmp_path / "e", config={"text": {"language": "none"}}).close()
+    pipeline = pipeline_of(tmp_path / "e")
+    tier = pipeline.retrieve(prepared(pipeline, "a b", "nothing", "c"))
+    candidates, (_, names, matrix) = tier.candidates, tier.features
 
     held = {word: sum(word in title for title in titles) for word in "abcdefghij"}
     idf = {word: math.log(1 + (30 - count + 0.5) / (count + 0.5)) for word, count in held.items()}
@@ -103,12 +155,13 @@ def test_likeness_to_the_leading_titles_equals_its_definition(tmp_path):
 
 
 def test_a_saved_ranker_is_not_given_a_feature_that_was_added_later(shop_engine, monkeypatch):
-    engine, sources = rankloom.Engine.open(shop_engine), features._Extractor.sources
-    before = engine.search("red couch", explain=True).hits
-    monkeypatch.setattr(
-        features._Extractor, "sources", lambda self: [features.Column("new", self.owners), *sources(self)]
-    )
-    assert engine.search("red couch", explain=True).hits == before
+    def search():
+        with rankloom.Engine.open(shop_engine) as engine:  # An open engine has chosen its features already.
+            return engine.search("red couch", explain=True).hits
+
+    before, new = search(), Feature("new", lambda inputs: inputs.owners)
+    monkeypatch.setattr(features, "FAMILIES", [lambda _: [new], *features.FAMILIES])
+    assert search() == before
 
 
 def test_distance_follows_the_globe():
@@ -117,38 +170,52 @@ def test_distance_follows_the_globe():
 
 
 @pytest.fixture
-def remembered():
+def past_searches():
     table = read_table({"id": list("012"), "title": ["red shoe", "blue hat", "green sock"]})
     documents = analyze_documents(table, infer_schema(table, {}), ANALYZER)
     past = queries_of("cheap red shoe", "cheap hat", "cheap shoe")
     relevant = Ragged.from_lengths(np.array([0, 1, 0, 2]), [1, 1, 2])
-    return documents.keys, Memory.build(past, [], relevant, np.ones(4, np.float32), documents, "title", 0)
+    return documents.keys, PastSearches.build(
+        past, [], relevant, np.ones(4, np.float32), documents, "title", 0
+    )
 
 
-def tally(votes, name, keys):
+def tally(past, votes, name, keys):
     return dict.fromkeys(range(3), 0) | {
         keys.tolist().index(key): value
-        for key, value in zip(votes.keys.values.tolist(), votes.tallies[votes.names.index(name)], strict=True)
+        for key, value in zip(
+            votes.keys.values.tolist(), votes.counts[past.tally_names.index(name)], strict=True
+        )
     }
 
 
-def test_past_queries_vote_by_their_likeness(remembered):
-    keys, memory = remembered
-    votes = memory.vote(queries_of("cheap hat"), Ragged.from_lengths(keys[:0], [0]))
+def test_past_queries_vote_by_their_likeness(past_searches):
+    keys, past = past_searches
+    votes = past.vote(queries_of("cheap hat"), Ragged.from_lengths(keys[:0], [0]))
     cheap, shoe, rare = (math.log(4 / (count + 0.5)) ** 2 for count in (3, 2, 1))
     with_first, with_last = (cheap**2 / (cheap + rare) / (cheap + other) for other in (rare + shoe, shoe))
-    assert tally(votes, "votes:words", keys) == pytest.approx({0: with_first + with_last, 1: 1, 2: with_last})
+    assert tally(past, votes, "votes:words", keys) == pytest.approx(
+        {0: with_first + with_last, 1: 1, 2: with_last}
+    )
 
 
-def test_documents_vote_for_those_that_answered_the_same_queries(remembered):
-    keys, memory = remembered
+def test_documents_vote_for_those_that_answered_the_same_queries(past_searches):
+    keys, past = past_searches
     found = tally(
-        memory.vote(queries_of("unheard"), Ragged.from_lengths(keys[2:], [1])), "votes:results", keys
+        past, past.vote(queries_of("unheard"), Ragged.from_lengths(keys[2:], [1])), "votes:results", keys
     )
     assert found[0] == found[2] > found[1] == 0
-    np.testing.assert_allclose(memory.popularity(keys), [2000 / 3, 1000 / 3, 1000 / 3])
+    np.testing.assert_allclose(past.popularity(keys), [2000 / 3, 1000 / 3, 1000 / 3])
 
 
-def test_a_word_that_no_answer_holds_is_learned_to_be_needless(remembered):
-    cheap, hat, unseen = remembered[1].necessity.of(ANALYZER.analyze(["cheap hat unseen"]).tokens.values)
+def test_a_word_that_no_answer_holds_is_learned_to_be_needless(past_searches):
+    cheap, hat, unseen = past_searches[1].necessity.of(
+        search_terms(ANALYZER.analyze(["cheap hat unseen"]).tokens).values
+    )
     assert cheap < unseen < hat
+
+
+def test_a_feature_too_large_for_float32_is_missing():
+    values = np.array([[3e38, -3e38], [np.inf, 1]], np.float32)
+    matrix = features._assemble(values, np.arange(2), np.array([GAP, 0]), np.array([0, 2]))
+    np.testing.assert_array_equal(matrix, [[0, np.nan], [np.nan, 1]])

@@ -9,10 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from rankloom._arrays import Ragged, unit_rows
-from rankloom.engine import features, matching, memory, retrieval
-from rankloom.text import Analyzer
-from rankloom.text.analyzer import ITEM_BREAK
+from rankloom.search import features, field_match, past_searches
+from rankloom.search.candidates import Candidates, Proposal
+from rankloom.search.features import embeddings
+from rankloom.search.features.feature import GAP, RATIO
+from rankloom.text import Analyzer, hash_text, hash_texts
 from rankloom.text.ngrams import search_terms, whole_numbers, word_grams
+from rankloom.text.words import ITEM_BREAK
 
 texts = st.text(f"ab12 鞋跑{ITEM_BREAK}", max_size=90)
 searches = st.lists(st.tuples(texts, st.lists(texts, max_size=4)), min_size=1, max_size=3)
@@ -36,7 +39,7 @@ def analysed(searches):
 @given(searches)
 def test_trigrams(searches):
     asked, titles, rows = analysed(searches)
-    shares = matching.shared_trigrams(asked.spelling, titles.spelling, rows)
+    shares = field_match.shared_trigrams(asked.spelling, titles.spelling, rows)
     for row, query in enumerate(rows.owners):
         own, held = (
             list(zip(text, text[1:], text[2:], strict=False))
@@ -55,7 +58,7 @@ def test_salience(searches):
     hashes = np.unique(terms.values)[::2].copy()
     rates = np.arange(1, len(hashes) + 2, dtype=np.float32)
     sums, known = (
-        matching.salience_sums(grams, titles.tokens, rows, hashes, rates),
+        field_match.salience_sums(grams, titles.tokens, rows, hashes, rates),
         dict(zip(hashes, rates, strict=False)),
     )
     for row, query in enumerate(rows.owners):
@@ -71,8 +74,8 @@ def test_numbers(searches):
     asked, titles, rows = analysed(searches)
     wanted, titled = whole_numbers(asked.spelling), whole_numbers(titles.spelling)
     counts, gaps = (
-        matching.unshared_numbers(wanted, titled, rows),
-        matching.smallest_gaps(wanted, 3.0 * rows.values, rows),
+        field_match.unshared_numbers(wanted, titled, rows),
+        field_match.smallest_gaps(wanted, 3.0 * rows.values, rows),
     )
     for row, query in enumerate(rows.owners):
         own, held = set(wanted.row(query)), set(titled.row(row))
@@ -84,14 +87,14 @@ def test_numbers(searches):
 
 @given(two_queries)
 def test_the_union_of_sources(sources):
-    found = {f"source {at}": ragged(rows) for at, rows in enumerate(sources)}
-    merged = retrieval._merge(found, found["source 0"].values.astype(np.float32) + 1)
+    found = enumerate(map(ragged, sources), 1)
+    merged = Candidates.of({f"source {at}": Proposal(docs, docs.values + at) for at, docs in found})
     for query in range(2):
         docs = list(dict.fromkeys(doc for rows in sources for doc in rows[query]))
         assert merged.docs.row(query).tolist() == docs
-        assert merged.docs.holding(merged.bm25).row(query).tolist() == [
-            (doc + 1) * (doc in sources[0][query]) for doc in docs
-        ]
+        for at, rows in enumerate(sources, 1):
+            scores = merged.docs.holding(merged.scores[f"source {at}"])
+            assert scores.row(query).tolist() == [(doc + at) * (doc in rows[query]) for doc in docs]
         for ranks, rows in zip(merged.ranks.values(), sources, strict=True):
             expected = [rows[query].index(doc) + 1 if doc in rows[query] else math.inf for doc in docs]
             assert merged.docs.holding(ranks).row(query).tolist() == expected
@@ -104,7 +107,9 @@ def test_tallies(kinds, positives):
         np.concatenate([each.values for each in past]),
         np.array([each.offsets for each in past]),
     )
-    keys, ends, tallies = memory._tally(voters, voters / 9, offsets, *cast, cast.values.astype(np.float32))
+    keys, ends, tallies = past_searches._tally(
+        voters, voters / 9, offsets, *cast, cast.values.astype(np.float32)
+    )
     for query in range(2):
         own = slice(ends[query], ends[query + 1])
         assert set(keys[own]) == {key for rows in kinds for voter in rows[query] for key in positives[voter]}
@@ -120,7 +125,7 @@ def test_tallies(kinds, positives):
 @given(st.lists(st.lists(st.sampled_from([0.0, 0.5, 3.0, math.nan]), max_size=5), min_size=1, max_size=3))
 def test_features_against_the_best_of_their_query(rows):
     values, offsets = ragged(rows, np.float32)
-    matrix = features._assemble(np.array([values] * 3), np.arange(3), offsets)
+    matrix = features._assemble(values[None], np.zeros(3, np.int64), np.array([0, RATIO, GAP]), offsets)
     best = np.array([np.fmax.reduce(row, initial=math.nan) for row in rows for _ in row])
     np.testing.assert_allclose(
         matrix, np.column_stack([values, values / (best + 1e-9), values - best]), rtol=1e-6
@@ -132,5 +137,21 @@ def test_centres(leaders):
     vectors = np.random.default_rng(0).normal(size=(10, 5)).astype(np.float32)
     expected = [(vectors[rows].T / np.arange(1, len(rows) + 1)).sum(axis=1) for rows in leaders]
     np.testing.assert_allclose(
-        features._centres(vectors, *ragged(leaders)), unit_rows(np.array(expected)), atol=1e-6
+        embeddings._centres(vectors, *ragged(leaders)), unit_rows(np.array(expected)), atol=1e-6
     )
+
+
+@given(two_queries)
+def test_the_top_candidates_are_those_of_the_fused_ranks(sources):
+    proposals = {
+        f"source {at}": Proposal(ragged(rows), ragged(rows).values) for at, rows in enumerate(sources)
+    }
+    merged = Candidates.of({"caller": proposals["source 0"], **proposals}).without_first_ranks()
+    fused = sum(1 / (20 + ranks) for ranks in merged.ranks.values())
+    assert list(merged.ranks) == list(proposals)
+    assert merged.top(3).values.tolist() == merged.docs.best(fused, 3).values.tolist()
+
+
+@given(st.lists(st.text()))
+def test_many_texts_hash_as_each_does(texts):
+    assert hash_texts(texts).tolist() == list(map(hash_text, texts))

@@ -1,1 +1,1 @@
-"""How is one search answered?"""
+"""What may a program ask of an engine?"""

@@ -1,26 +1,29 @@
 """The engine as a program sees it."""
 
+import json
 import os
-import uuid
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
 
-from rankloom.engine import requests, updates
-from rankloom.engine.explain import explain_hits, explain_plan, filter_notices
-from rankloom.engine.hits import Hit, Hits
-from rankloom.engine.models import Models
-from rankloom.engine.pipeline import Pipeline, Stage, Stopwatch
-from rankloom.index.expressions import nn_clauses
-from rankloom.index.where import Where
-from rankloom.stores.embedded import EmbeddedStore
-from rankloom.stores.opensearch.address import Address, is_address
-from rankloom.stores.opensearch.store import ClusterStore
-from rankloom.stores.snapshot import Snapshot
+from rankloom._errors import InputError
+from rankloom.engine.documents import add_documents, get_document, update_documents
+from rankloom.engine.rules import set_rules, set_rules_from
+from rankloom.query.expressions import nn_clauses
+from rankloom.query.where import Where
+from rankloom.search.answer import answer
+from rankloom.search.conditions import query_vectors, read_context, read_expression
+from rankloom.search.hits import Hits
+from rankloom.search.models import Models
+from rankloom.search.pipeline import Pipeline
+from rankloom.search.rank import MOST_HITS, rank, read_hits
+from rankloom.search.request import Matching, Request, Stage, check_text, expression_text, read_id
+from rankloom.search.similar import similar
+from rankloom.stores.opening import open_store
+from rankloom.stores.protocol import Store
+from rankloom.suggestions.suggester import Suggester
 from rankloom.tables import TableSource
-from rankloom.text import hash_texts
 
 
 class Engine:
@@ -29,15 +32,13 @@ class Engine:
     Each call sees every change that any process had committed when the call began.
     """
 
-    def __init__(self, store: updates.AnyStore) -> None:
-        self._store = store
+    def __init__(self, store: Store[Models]) -> None:
+        self._store, self._suggester = store, Suggester(store)
 
     @classmethod
     def open(cls, folder: str | os.PathLike[str]) -> Self:
         """An engine's folder, or the address to which one was published, such as https://host:9200/shop."""
-        if is_address(folder):
-            return cls(ClusterStore(Address.parse(folder), Models.load))
-        return cls(EmbeddedStore(Path(folder), Models.load))
+        return cls(open_store(folder, Models.load))
 
     def search(
         self,
@@ -49,6 +50,13 @@ class Engine:
         offset: int = 0,
         fields: Iterable[str] | None = None,
         explain: bool = False,
+        filters: dict[str, Any] | None = None,
+        facets: Iterable[str] | None = None,
+        sort: Iterable[str] | None = None,
+        group: str | None = None,
+        highlight: Iterable[str] | None = None,
+        matching: Matching | None = None,
+        prefix: bool = False,
         stage: Stage = "ranked",
     ) -> Hits:
         """The best `k` documents for `text`, which is only ever text: no character in it is an operator.
@@ -56,57 +64,82 @@ class Engine:
         `where` is an expression that every hit matches. `context` describes the searcher by the label
         table's context columns; any may be left out. `offset` skips that many hits, and `fields` names
         the only fields to return. `stage` can ask for what keywords or the embedding find alone, or for the
-        `unfiltered` ranking.
+        `unfiltered` ranking. With `prefix`, the last word is still being typed, and is always completed.
+
+        For a results page, `filters` maps fields to wanted values or ranges; `facets` and `highlight` name
+        fields; `sort` names fields too, with `-` to descend; and `group` keeps one hit for each value of a
+        field. All but `highlight` turn on close `matching`, which has a total, and under which an empty
+        text matches everything. docs/search/results-page.md has the details.
         """
-        stopwatch = Stopwatch()
-        requests.check_k(k, offset)
-        requests.check_text(text)
-        wanted = requests.read_field_names(fields)
-        faults: list[str] = []
+        options = {name: value for name, value in locals().items() if name != "self"}
+        request = Request(**options)
         with self._store.reading() as reader:
-            models = reader.commit.models
-            snapshot: Snapshot = reader.commit.snapshot.tolerating(faults)
-            expression = None if where is None else requests.read_expression(where, models)
-            table, notices = requests.read_context(context, models, expression)
-            pipeline = Pipeline(snapshot, models, stopwatch)
-            queries = pipeline.prepare(models.read_queries([text], table))
-            stopwatch.lap("encode")
-            if expression is not None:
-                vectors = requests.query_vectors(expression, models, queries, table)
-                pipeline = Pipeline(snapshot.narrowed(expression, vectors), models, stopwatch)
-                stopwatch.lap("where")
-            traces = pipeline.traces(queries, offset + k, stage)
-            notices += filter_notices(traces[0], offset + k)
-            ids = snapshot.ids(np.concatenate([trace.ranking.docs.values for trace in traces])[offset:])
-            documents = [{} for _ in ids] if wanted == set() else reader.fields(ids)
-        if wanted:
-            documents, unknown = requests.choose_fields(documents, wanted, models)
-            notices += unknown
-        scores = [score for trace in traces for score in trace.ranking.scores.tolist()][offset:]
-        sources = tuple(found_by for trace in traces for found_by in trace.sources)[offset:]
-        stopwatch.lap("fetch")
-        hits, plan = tuple(map(Hit, ids, scores, documents)), tuple[str, ...]()
-        if explain:
-            reasons = [reason for trace in traces for reason in explain_hits(pipeline, text, trace)][offset:]
-            hits = tuple(map(Hit, ids, scores, documents, reasons))
-            plan = explain_plan(pipeline, traces[0], None if expression is None else len(snapshot))
-        return Hits(
-            hits, uuid.uuid4().hex, bool(faults), (*faults, *notices), plan, sources, stopwatch.seconds
-        )
+            return answer(reader, request)
+
+    def rank(
+        self,
+        text: str,
+        hits: Iterable[Any],
+        *,
+        context: Mapping[str, Any] | None = None,
+        k: int | None = None,
+        offset: int = 0,
+        fields: Iterable[str] | None = None,
+        explain: bool = False,
+    ) -> Hits:
+        """Another engine's `hits` for `text`, in a better order: all of them, unless `k` limits them.
+
+        A hit is an id, or a dict with `id` and perhaps `score`. An unknown id keeps its place. Until a ranker
+        has been trained, the order stays as it is. The text may be empty, as on a category page.
+        """
+        listed = read_hits(hits)
+        options: dict[str, Any] = {"context": context, "offset": offset, "fields": fields, "explain": explain}
+        request = Request(text, MOST_HITS if k is None else k, **options)
+        with self._store.reading() as reader:
+            return rank(reader, request, listed)
+
+    def similar(
+        self,
+        doc_id: str,
+        k: int = 10,
+        *,
+        where: str | Where | None = None,
+        filters: dict[str, Any] | None = None,
+        fields: Iterable[str] | None = None,
+    ) -> Hits:
+        """The `k` other documents that are most like this one. The options are as in `search`."""
+        options: dict[str, Any] = {"where": where, "filters": filters, "fields": fields}
+        with self._store.reading() as reader:
+            return similar(reader, Request(k=k, **options), doc_id)
+
+    def embed(self, texts: Iterable[str]) -> np.ndarray:
+        """(texts, dimension) float32 unit rows: the texts as queries, under the default embedding."""
+        if not isinstance(texts, Iterable) or isinstance(texts, str | bytes | Mapping):
+            raise InputError('`texts` must be a list, such as ["red shoes"].')
+        for text in (texts := list(texts)):
+            check_text(text)
+        models = self._store.latest().models
+        if not models.embeddings:
+            raise InputError("This engine has no embedding. Fit it with labels, or with --pretrained.")
+        queries = models.embedded(models.read_queries(texts or [""], None))
+        return queries.embeddings[models.embeddings[0]][: len(texts)]
+
+    def suggest(self, text: str, k: int = 8) -> list[str]:
+        """Up to `k` searches that complete `text`: popular past ones, then titles. Each finds something."""
+        return self._suggester.suggest(text, k)
 
     def match(
         self, expression: str | Where, text: str | None = None, *, context: Mapping[str, Any] | None = None
     ) -> list[str]:
         """The ids of all documents that match, oldest first. `text` is what `nn` clauses are near to."""
-        commit = self._store.latest()
-        models, queries = commit.models, None
-        parsed = requests.read_expression(expression, models)
-        table = requests.read_context(context, models, parsed).table
-        if text is not None:
-            requests.check_text(text)
-            if any(nn_clauses(parsed)):
-                queries = Pipeline(commit.snapshot, models).prepare(models.read_queries([text], table))
-        matching = commit.snapshot.narrowed(parsed, requests.query_vectors(parsed, models, queries, table))
+        request = Request("" if text is None else text, context=context)
+        pipeline = Pipeline.latest(self._store)
+        models, queries = pipeline.models, None
+        parsed = read_expression(expression_text(expression), models)
+        table = read_context(request.context, models, parsed).table
+        if text is not None and any(nn_clauses(parsed)):
+            queries = pipeline.prepare(models.read_queries([text], table))
+        matching = pipeline.snapshot.narrowed(parsed, query_vectors(parsed, models, queries, table))
         return matching.ids(matching.docs())
 
     def add(self, docs: TableSource) -> int:
@@ -114,23 +147,44 @@ class Engine:
 
         `docs` is a list of dicts, a data frame or a path. They are durable and searchable on return.
         """
-        return updates.add(self._store, docs)
+        return add_documents(self._store, docs)
+
+    def update(self, docs: TableSource) -> int:
+        """Change some fields of documents: all of them or none. Returns how many.
+
+        Each needs its id. The other fields stay, and None removes one.
+        """
+        return update_documents(self._store, docs)
 
     def delete(self, ids: Iterable[str]) -> int:
         """Delete these documents, and return how many of them there were."""
         is_many = isinstance(ids, Iterable) and not isinstance(ids, str | bytes | Mapping)
-        return updates.delete(self._store, [requests.read_id(each) for each in (ids if is_many else [ids])])
+        return self._store.delete([read_id(each) for each in (ids if is_many else [ids])])
 
     def get(self, doc_id: str) -> dict[str, Any] | None:
         """The document's fields, or None."""
-        ids = [requests.read_id(doc_id)]
-        with self._store.reading() as reader:
-            return reader.fields(ids)[0] if reader.commit.snapshot.locate(hash_texts(ids))[0] >= 0 else None
+        return get_document(self._store, read_id(doc_id))
+
+    def set_rules(self, rules: Mapping[str, Any] | str | os.PathLike[str]) -> None:
+        """Replace all synonyms and rules, for the next search in every process. A bad one changes nothing.
+
+        `rules` is a dict as in docs/search/rules.md, or the path of a JSON file or of Solr's `synonyms.txt`.
+        """
+        if isinstance(rules, str | os.PathLike):
+            set_rules_from(self._store, rules)
+        else:
+            set_rules(self._store, rules)
+
+    @property
+    def rules(self) -> dict[str, Any]:
+        """A copy of the synonyms and rules, as they were set."""
+        return json.loads(self._store.latest().rules.text)
 
     def __len__(self) -> int:
         return len(self._store.latest().snapshot)
 
     def close(self) -> None:
+        self._suggester.close()
         self._store.close()
 
     def __enter__(self) -> Self:
@@ -138,21 +192,3 @@ class Engine:
 
     def __exit__(self, *_: object) -> None:
         self.close()
-
-    @property
-    def _pipeline(self) -> Pipeline:
-        commit = self._store.latest()
-        return Pipeline(commit.snapshot, commit.models)
-
-    def _warm_up(self) -> None:
-        """Run each kernel that a search of this engine can need, so that no user waits for a compiler."""
-        pipeline = self._pipeline
-        schema, ids = pipeline.models.schema, pipeline.snapshot.ids(pipeline.snapshot.docs(1))
-        text = " ".join(str(value)[:100] for each in ids for value in (self.get(each) or {}).values())[:1000]
-        clauses = [Where.term("id", ids), Where.term(schema.title, text)]
-        clauses += [Where.range(name, gte=0) for name in schema.names("number")[:1]]
-        clauses += [Where.range(name, gte="2000-01-01") for name in schema.names("date")[:1]]
-        clauses += [Where.near(name, lat=0, lon=0, km=1) for name in schema.names("location")[:1]]
-        clauses += [Where.nn(name) for name in pipeline.models.embeddings]
-        self.search(text, explain=True)
-        self.search(text, where=f"(or {' '.join(map(str, clauses))})")

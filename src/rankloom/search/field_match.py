@@ -1,45 +1,53 @@
 """How well one field of each candidate matches its query: one pass over the field's tokens."""
 
-from typing import NamedTuple
+from collections.abc import Sequence
 
 import numpy as np
-from numba.cpython.unsafe.numbers import trailing_zeros
 
 from rankloom._arrays import Ragged, empty_slots, slot_of, slots_for
-from rankloom._jit import kernel, prefetch, small_kernel
+from rankloom._jit import inner_kernel, kernel, prefetch, small_kernel
 from rankloom.index.bm25 import saturate
 from rankloom.index.postings import find_hashes
-from rankloom.text.hashing import BOUNDARY, combine
-from rankloom.text.ngrams import is_unspaced_pair
+from rankloom.search.queries import COST, FIRST, WIDTH, Forms
+from rankloom.search.rewriting.forms import SAME_WORD, STRENGTHS
+from rankloom.text.hashing import combine
+from rankloom.text.tokens import BOUNDARY, is_term_pair, term_of, untied
 
 _BITS = 64
+_SIEVE = 4096  # entries, picked by bits that a token shares with its term
 
 
-class FieldMatch(NamedTuple):
-    """Each is (candidates,)."""
-
-    bm25: np.ndarray
-    pairs: np.ndarray  # distinct pairs of neighbours that query and field share
-    longest_run: np.ndarray  # of tokens that follow each other in both
-    filled: np.ndarray  # the share of the field's tokens that match; for a list, of its best item's
-    first_place: np.ndarray  # of a match, from 0; NaN if there is none
-    length: np.ndarray
-    found: np.ndarray  # uint64: bit i says that the field holds gram i of the query
+# The rows of `match_fields`' measures. FILLED is the share of the field's tokens that match, or for a list
+# of its best item's. LONGEST_RUN counts tokens that follow each other in both. FIRST_PLACE is NaN for none.
+BM25, FILLED, LONGEST_RUN, FIRST_PLACE, LENGTH = range(MEASURES := 5)
 
 
-def match_field(
-    grams: Ragged, idf: np.ndarray, field: Ragged, rows: Ragged, average_length: float
-) -> FieldMatch:
-    """`grams` and `rows` have a row per query: its distinct grams, and its candidates' rows in `field`."""
-    measures, found = _match(
-        *grams, np.ascontiguousarray(idf, float), *field, *rows, max(average_length, 1e-9)
+def match_fields(
+    forms: Forms, idf: np.ndarray, fields: Sequence[Ragged], rows: Ragged, average_lengths: Sequence[float]
+) -> tuple[np.ndarray, np.ndarray]:
+    """idf (fields, grams), and the rows in `fields` of each query's candidates -> measures and found.
+
+    Measures are (fields, 5, candidates) float32, and found (fields, costs, candidates) uint64. Its bit i says
+    that the field holds gram i of the query, at that cost or less.
+    """
+    measures = np.empty((len(fields), MEASURES, len(rows.values)), np.float32)
+    found = np.zeros((len(fields), len(STRENGTHS), len(rows.values)), np.uint64)
+    asked = (
+        *forms.terms,
+        forms.meanings,
+        forms.tokens,
+        np.ascontiguousarray(idf, float),
+        *rows,
+        measures,
+        found,
     )
-    return FieldMatch._make([*measures, found])
+    for at, field in enumerate(fields):
+        _match(*asked, *field, at, max(average_lengths[at], 1e-9))
+    return measures, found
 
 
-def covered_share(found: np.ndarray, rows: Ragged, grams: Ragged, weights: np.ndarray) -> np.ndarray:
-    """(kinds, candidates) the share of each query's gram `weights` (kinds, grams) that `found` marks."""
-    return _covered_share(found, rows.offsets, grams.offsets, np.ascontiguousarray(weights, np.float32))
+def bm25_in(forms: Forms, idf: np.ndarray, field: Ragged, rows: Ragged, average_length: float) -> np.ndarray:
+    return match_fields(forms, idf[None], [field], rows, [average_length])[0][0, BM25]
 
 
 def shared_trigrams(asked: Ragged, titles: Ragged, rows: Ragged) -> np.ndarray:
@@ -107,7 +115,7 @@ def _fetch_rows(values: np.ndarray, offsets: np.ndarray, rows: np.ndarray, start
     total = 0
     for at in range(start, end):
         first, last = offsets[rows[at]], offsets[rows[at] + 1]
-        for item in range(first, min(last, first + 32), 8):
+        for item in range(first, min(last, first + 64), 8):
             prefetch(values, item)
         total += last - first
     return total
@@ -180,9 +188,9 @@ def _salience_sums(
         for candidate in range(row_offsets[query], row_offsets[query + 1]):
             previous = np.uint64(BOUNDARY)
             for token in tokens[token_offsets[rows[candidate]] : token_offsets[rows[candidate] + 1]]:
-                terms[size], owners[size] = combine(previous, token), candidate
-                size += is_unspaced_pair(previous, token)
-                terms[size], owners[size], previous = token, candidate, token
+                terms[size], owners[size] = combine(term_of(previous), term_of(token)), candidate
+                size += is_term_pair(previous, token)
+                terms[size], owners[size], previous = term_of(token), candidate, token
                 size += token != BOUNDARY
         for at, place in enumerate(find_hashes(hashes, terms[:size])):
             sums[0, owners[at]] += rates[place] * (slots[slot_of(slots, grams, terms[at])] >= 0)
@@ -192,83 +200,134 @@ def _salience_sums(
 
 @kernel
 def _match(
-    grams: np.ndarray,
-    gram_offsets: np.ndarray,
+    forms: np.ndarray,
+    form_offsets: np.ndarray,
+    meanings: np.ndarray,
+    typed: np.ndarray,
     idf: np.ndarray,
-    tokens: np.ndarray,
-    token_offsets: np.ndarray,
     rows: np.ndarray,
     row_offsets: np.ndarray,
+    measures: np.ndarray,
+    found: np.ndarray,
+    tokens: np.ndarray,
+    token_offsets: np.ndarray,
+    field: int,
     average_length: float,
-) -> tuple[np.ndarray, np.ndarray]:
-    """grams and idf (g,), tokens (t,), rows (n,), each with its offsets -> measures (6, n) and found (n,)."""
-    measures, found = np.zeros((6, len(rows)), np.float32), np.zeros(len(rows), np.uint64)
-    counts, counted = np.zeros(len(grams), np.int64), np.empty(len(grams) + 1, np.int64)
+) -> None:
+    """Fills in one `field`, whose tokens (t,) these are. A query's first forms are its grams, in order."""
+    # By a gram's own form: how often the field has it, and at what least cost. Then those that it has.
+    tallies, sieve = np.zeros((3, len(forms)), np.int64), np.zeros(_SIEVE, np.bool_)
+    sieve[BOUNDARY] = True
     for query in range(len(row_offsets) - 1):
-        first_gram = gram_offsets[query]
-        slots = slots_for(grams, first_gram, gram_offsets[query + 1])
+        first_form, end_form = form_offsets[query], form_offsets[query + 1]
+        slots, widest = slots_for(forms, first_form, end_form), np.int64(1)
+        for form in range(first_form, end_form):
+            widest, sieve[_sieved(typed[form])] = max(widest, meanings[form, WIDTH]), True
+        asked = forms, meanings, typed, slots, sieve, first_form, widest
         _fetch_rows(tokens, token_offsets, rows, row_offsets[query], row_offsets[query + 1])
-        for candidate in range(row_offsets[query], row_offsets[query + 1]):
-            distinct = pairs = run = longest = length = item_length = item_matches = 0
-            filled, first_place = 0.0, np.nan
-            start, end = token_offsets[rows[candidate]], token_offsets[rows[candidate] + 1]
-            for at in range(start, end + 1):
-                token = tokens[at] if at < end else np.uint64(BOUNDARY)
-                if token == BOUNDARY:
-                    filled = max(filled, item_matches / max(item_length, 1))
-                    length += item_length
-                    item_length = item_matches = run = 0
-                    continue
-                item_length += 1
-                gram = slots[slot_of(slots, grams, token)]
-                if gram < 0:
-                    run = 0
-                    continue
-                if distinct == 0:
-                    first_place = at - start
-                item_matches += 1
-                counted[distinct] = gram
-                distinct += counts[gram] == 0
-                counts[gram] += 1
-                pair = slots[slot_of(slots, grams, combine(tokens[at - 1], token))] if run else -1
+        _match_rows(
+            asked,
+            idf,
+            rows,
+            row_offsets[query],
+            row_offsets[query + 1],
+            measures,
+            found,
+            tokens,
+            token_offsets,
+            field,
+            average_length,
+            tallies,
+        )
+        for form in range(first_form, end_form):
+            sieve[_sieved(typed[form])] = _sieved(typed[form]) == BOUNDARY
+
+
+@inner_kernel
+def _sieved(token: np.uint64) -> np.uint64:
+    return token >> np.uint64(8) & np.uint64(_SIEVE - 1)
+
+
+@inner_kernel
+def _match_rows(
+    asked: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray, np.ndarray, int, int],
+    idf: np.ndarray,
+    rows: np.ndarray,
+    first: int,
+    last: int,
+    measures: np.ndarray,
+    found: np.ndarray,
+    tokens: np.ndarray,
+    token_offsets: np.ndarray,
+    field: int,
+    average_length: float,
+    tallies: np.ndarray,
+) -> None:
+    """One query's candidates. Only a token that passes the sieve may match, or end an item."""
+    forms, meanings, typed, slots, sieve, first_form, widest = asked
+    to_form = first_form - meanings[first_form, FIRST] if first_form < len(forms) else 0
+    for candidate in range(first, last):
+        distinct = np.int64(0)  # A literal would have `_count` compiled twice.
+        run = longest = length = item_length = item_matches = previous = previous_cost = 0
+        filled, first_place = 0.0, np.nan
+        start, end = token_offsets[rows[candidate]], token_offsets[rows[candidate] + 1]
+        at = start
+        while at <= end:
+            skipped = at
+            while at < end and not sieve[_sieved(tokens[np.uint64(at)])]:
+                at += 1
+            item_length, run = item_length + at - skipped, run * (at == skipped)
+            token = tokens[np.uint64(at)] if at < end else np.uint64(BOUNDARY)
+            at += 1
+            if token == BOUNDARY:
+                if item_matches:
+                    filled = max(filled, item_matches / item_length)
+                length += item_length
+                item_length = item_matches = run = 0
+                continue
+            term = term_of(token)
+            form = slots[slot_of(slots, forms, term)]
+            for more in range(min(widest - 1, end - at)):
+                term = combine(term, term_of(tokens[at + more]))
+                wide = slots[slot_of(slots, forms, term)]
+                form = wide if wide >= 0 and meanings[wide, WIDTH] == more + 2 else form
+            if form < 0:
+                item_length, run = item_length + 1, 0
+                continue
+            if distinct == 0:
+                first_place = at - 1 - start
+            width = meanings[form, WIDTH]
+            at, item_length, item_matches = at + width - 1, item_length + width, item_matches + width
+            cost = max(meanings[form, COST], 0 if untied(token) == typed[form] else SAME_WORD)
+            for column in range(FIRST, meanings.shape[1]):
+                if meanings[form, column] < 0:
+                    break
+                word = meanings[form, column] + to_form
+                pair = slots[slot_of(slots, forms, combine(forms[previous], forms[word]))] if run else -1
+                pair = pair if pair >= 0 and meanings[pair, WIDTH] == 1 else -1
                 run = run + 1 if pair >= 0 else 1
                 longest = max(longest, run)
+                distinct = _count(word, cost, tallies, distinct)
                 if pair >= 0:
-                    counted[distinct] = pair
-                    distinct += counts[pair] == 0
-                    pairs += counts[pair] == 0
-                    counts[pair] += 1
-            bm25, bits = 0.0, np.uint64(0)
-            for gram in counted[:distinct]:
-                bm25 += idf[gram] * saturate(counts[gram], length, average_length)
-                counts[gram] = 0
-                if gram - first_gram < _BITS:
-                    bits |= np.uint64(1) << np.uint64(gram - first_gram)
-            found[candidate] = bits
-            for measure, value in enumerate(
-                (bm25, 1.0 * pairs, 1.0 * longest, filled, first_place, 1.0 * length)
-            ):
-                measures[measure, candidate] = value
-    return measures, found
+                    distinct = _count(pair, max(cost, previous_cost), tallies, distinct)
+                previous, previous_cost = word, cost
+        bm25 = 0.0
+        for place in range(distinct):
+            form = tallies[2, place]
+            count, least, tallies[0, form] = tallies[0, form], tallies[1, form], 0
+            bm25 += idf[field, form - to_form] * saturate(count, length, average_length) * STRENGTHS[least]
+            for cost in range(least, len(STRENGTHS) if form - first_form < _BITS else 0):
+                found[field, cost, candidate] |= np.uint64(1) << np.uint64(form - first_form)
+        measures[field, BM25, candidate], measures[field, FILLED, candidate] = bm25, filled
+        measures[field, LONGEST_RUN, candidate], measures[field, LENGTH, candidate] = longest, length
+        measures[field, FIRST_PLACE, candidate] = first_place
 
 
-@small_kernel
-def _covered_share(
-    found: np.ndarray, row_offsets: np.ndarray, gram_offsets: np.ndarray, weights: np.ndarray
-) -> np.ndarray:
-    """found (n,) uint64, both offsets (queries + 1,), weights (kinds, grams) -> (kinds, n), or NaN."""
-    shares = np.zeros((len(weights), len(found)), np.float32)
-    for kind in range(len(weights)):
-        for query in range(len(row_offsets) - 1):
-            start = gram_offsets[query]
-            own = weights[kind, start : min(gram_offsets[query + 1], start + _BITS)]
-            total = np.float32(0)
-            for weight in own:
-                total += weight
-            for candidate in range(row_offsets[query], row_offsets[query + 1]):
-                bits, covered = found[candidate], np.float32(0)
-                while bits:
-                    covered += own[trailing_zeros(bits)]
-                    bits &= bits - np.uint64(1)
-                shares[kind, candidate] = covered / total
-    return shares
+@inner_kernel
+def _count(form: int, cost: int, tallies: np.ndarray, size: int) -> int:
+    """Count one match. `size` forms were met so far; returns how many are now."""
+    if tallies[0, form] == 0:
+        tallies[2, size], tallies[1, form] = form, cost
+        size += 1
+    tallies[0, form], tallies[1, form] = tallies[0, form] + 1, min(tallies[1, form], cost)
+    return size

@@ -1,7 +1,7 @@
 """What a search returns."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any, overload
 
 
@@ -11,6 +11,12 @@ class Hit:
     score: float  # comparable within one search only
     fields: dict[str, Any]
     explanation: dict[str, Any] | None = None
+    highlights: dict[str, list[dict[str, Any]]] | None = (
+        None  # by field: pieces, each with `text` and `match`
+    )
+
+
+HIT_PARTS = [each.name for each in fields(Hit)][1:]  # those that follow its id, in order
 
 
 @dataclass(frozen=True)
@@ -22,7 +28,12 @@ class Hits(Sequence[Hit]):
     partial: bool = False
     notices: tuple[str, ...] = ()
     plan: tuple[str, ...] = ()  # with `explain`: what the filter and each source of candidates did
+    corrected: str | None = None  # the text as it was understood, if a word was respelt
+    total: int | None = None  # of all pages; None under broad matching
+    facets: dict[str, dict[str, Any]] = field(default_factory=dict)
     _sources: tuple[tuple[str, ...], ...] = field(default=(), repr=False)  # what retrieved each hit
+    _groups: tuple[int, ...] = field(default=(), repr=False)  # if grouped: a hash of each hit's group
+    _receipt: str | None = field(default=None, repr=False)  # of a search that the server logs later
     _seconds: dict[str, float] = field(default_factory=dict, repr=False, compare=False)  # by step
 
     @overload
@@ -45,5 +56,9 @@ class Hits(Sequence[Hit]):
             "hits": hits,
             "partial": self.partial,
             "notices": list(self.notices),
+            "corrected": self.corrected,
+            "total": self.total,
+            "facets": self.facets,
             **({"plan": list(self.plan)} if self.plan else {}),
+            **({"receipt": self._receipt} if self._receipt else {}),
         }

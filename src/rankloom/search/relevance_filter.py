@@ -1,7 +1,7 @@
-"""The last stage of a search: a model learned from ratings removes candidates that it finds irrelevant."""
+"""The relevance filter: a model, learned from ratings, of which candidates are irrelevant."""
 
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import astuple, dataclass
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,14 @@ import numpy as np
 from rankloom.ltr._forest import Forest
 
 FIRST_PAGE = 10
+_SAVED_MEASURES = (
+    "queries",
+    "ratings",
+    "recall_loss",
+    "irrelevant_removed",
+    "precision_before",
+    "precision_after",
+)
 
 
 @dataclass(frozen=True)
@@ -25,11 +33,16 @@ class RelevanceModel:
         return sigmoid(trees + self.ranker_weight * ranker_scores)
 
     def to_tree(self) -> dict[str, Any]:
-        return vars(self) | {"forest": self.forest.to_tree() | {"n_features": self.forest.n_features}}
+        forest = self.forest.to_tree() | {"n_features": self.forest.n_features}
+        return {"forest": forest, "features": self.features, "ranker_weight": self.ranker_weight}
 
     @classmethod
     def from_tree(cls, tree: dict[str, Any]) -> "RelevanceModel":
-        return cls(Forest(**tree["forest"]), tree["features"], tree["ranker_weight"])
+        return cls(
+            Forest.from_tree(tree["forest"], tree["forest"]["n_features"]),
+            tree["features"],
+            tree["ranker_weight"],
+        )
 
 
 @dataclass(frozen=True)
@@ -61,15 +74,27 @@ class RelevanceFilter:
         return (chances >= self.threshold) | (on_first_page & ~is_judged)
 
     def to_tree(self) -> dict[str, Any]:
-        return vars(self) | {"model": self.model.to_tree(), "measured": asdict(self.measured)}
+        return {
+            "model": self.model.to_tree(),
+            "threshold": self.threshold,
+            "allowed_loss": self.allowed_loss,
+            "judges_keyword_results": self.judges_keyword_results,
+            "judges_other_results": self.judges_other_results,
+            "measured": dict(zip(_SAVED_MEASURES, astuple(self.measured), strict=True)),
+            "remarks": self.remarks,
+        }
 
     @classmethod
     def from_tree(cls, tree: dict[str, Any]) -> "RelevanceFilter":
-        parts: dict[str, Any] = {
-            "model": RelevanceModel.from_tree(tree["model"]),
-            "measured": Measured(**tree["measured"]),
-        }
-        return cls(**tree | parts)
+        return cls(
+            RelevanceModel.from_tree(tree["model"]),
+            tree["threshold"],
+            tree["allowed_loss"],
+            tree["judges_keyword_results"],
+            tree["judges_other_results"],
+            Measured(*(tree["measured"][name] for name in _SAVED_MEASURES)),
+            tree["remarks"],
+        )
 
 
 def sigmoid(log_odds: np.ndarray) -> np.ndarray:

@@ -1,20 +1,24 @@
 """`rankloom.toml`: every inferred or tuned choice that a user may override. See docs/settings.md."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
 import pydantic
 from pydantic import Field, PositiveFloat, PositiveInt
 
 from rankloom._errors import InputError
 from rankloom.settings.index import IndexSettings
+from rankloom.settings.labels import LabelSettings
 from rankloom.settings.section import Section
 from rankloom.settings.towers import TowerSettings
 from rankloom.tables import Table, TableSource, canonical, read_table
+from rankloom.tables.conventions import Conventions
+from rankloom.tables.ids import with_ids
 from rankloom.tables.schema import Kind
 
 
@@ -24,14 +28,35 @@ class TableSettings(Section):
     day_first: bool | None = None
 
 
+class CatalogueSettings(Section):
+    platform: Literal["shopify", "woocommerce", "magento", "google", "none"] | None = None
+    id: str | None = None
+    product: str | None = None
+
+    @pydantic.field_validator("id", "product")
+    @classmethod
+    def _use_canonical_name(cls, name: str | None) -> str | None:
+        return name and canonical(name)
+
+
+class AccessSettings(Section):
+    private: tuple[str, ...] = ()
+    where: str | None = None
+
+    @property
+    def restricts(self) -> bool:
+        return bool(self.private) or self.where is not None
+
+
 class TextSettings(Section):
     language: str | None = None
     title: str | None = None
+    weights: dict[str, Annotated[float, Field(ge=0, le=100)]] = Field(default_factory=dict)
 
-
-class LabelSettings(Section):
-    context: tuple[str, ...] | None = None
-    correct_position: bool = True
+    @pydantic.field_validator("weights")
+    @classmethod
+    def _use_canonical_names(cls, weights: dict[str, float]) -> dict[str, float]:
+        return {canonical(name): weight for name, weight in weights.items()}
 
 
 class PretrainedSettings(Section):
@@ -59,17 +84,33 @@ class Settings(Section):
     columns: dict[str, str] = Field(default_factory=dict)
     fields: dict[str, Kind] = Field(default_factory=dict)
     tables: TableSettings = TableSettings()
+    catalogue: CatalogueSettings = CatalogueSettings()
+    access: AccessSettings = AccessSettings()
     text: TextSettings = TextSettings()
     labels: LabelSettings = LabelSettings()
     towers: TowerSettings = TowerSettings()
     pretrained: PretrainedSettings = PretrainedSettings()
     index: IndexSettings = IndexSettings()
     ranker: RankerSettings = RankerSettings()
+    # Learned by a fit and not set by users. It travels here since every table is read under the settings.
+    _conventions: Conventions = pydantic.PrivateAttr(default_factory=Conventions)
 
     @pydantic.field_validator("columns", "fields")
     @classmethod
     def _use_canonical_names(cls, named: dict[str, Any]) -> dict[str, Any]:
         return {canonical(name): value for name, value in named.items()}
+
+    def but(self, **changes: Any) -> Self:
+        return super().but(**changes).with_conventions(self.conventions)
+
+    @property
+    def conventions(self) -> Conventions:
+        return self._conventions
+
+    def with_conventions(self, conventions: Conventions) -> Self:
+        copy = self.model_copy()
+        copy._conventions = conventions
+        return copy
 
     def with_encoding(self, encoding: str | None) -> "Settings":
         return self.but(tables=self.tables.but(encoding=encoding)) if encoding else self
@@ -81,16 +122,35 @@ class Settings(Section):
         return next((ours for ours in renamed if ours != "doc_id"), name)
 
     def read(
-        self, source: TableSource, required: Sequence[str], name: str, encoding: str | None = None
+        self,
+        source: TableSource,
+        required: Sequence[str],
+        name: str,
+        encoding: str | None = None,
+        id_names: re.Pattern[str] | None = None,
     ) -> Table:
-        """Read one of the user's tables under these settings. A `Table` has been read already."""
+        """Read one of the user's tables under these settings. A `Table` has been read already.
+
+        With `id_names`, a column that matches does in place of `id`, and the caller makes the ids.
+        """
         if isinstance(source, Table):
             return source
         # `id` and `doc_id` may rename one column of the user's, each in its own kind of table.
         foreign = "doc_id" if "id" in required else "id"
         renames = {ours: theirs for ours, theirs in self.columns.items() if ours != foreign}
-        table = read_table(source, required, encoding or self.tables.encoding, renames=renames, name=name)
-        return replace(table, decimal=self.tables.decimal, day_first=self.tables.day_first)
+        encoding = encoding or self.tables.encoding
+        own_id = self.catalogue.id if "id" in required and id_names is None else None
+        id_names = re.compile(re.escape(own_id)) if own_id else id_names
+        table = read_table(source, required, encoding, renames=renames, name=name, id_names=id_names)
+        if own_id in table.columns:
+            table = with_ids(table, table.text(own_id))
+        return replace(self.applied_to(table), follows_catalogue="id" in required)
+
+    def applied_to(self, table: Table) -> Table:
+        """The table, with what is known here of how its numbers and dates are written."""
+        return replace(
+            table, decimal=self.tables.decimal, day_first=self.tables.day_first, conventions=self.conventions
+        )
 
 
 Config = str | os.PathLike[str] | Mapping[str, Any] | None

@@ -1,4 +1,4 @@
-"""The `[index]` section. See docs/index.md."""
+"""The `[index]` section. See docs/running/vector-index.md."""
 
 import re
 from typing import Annotated, Literal, Self

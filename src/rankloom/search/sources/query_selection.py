@@ -5,22 +5,19 @@ from collections.abc import Iterator
 import numpy as np
 
 from rankloom._arrays import Ragged
-from rankloom.engine.models import Models
-from rankloom.engine.queries import Queries
-from rankloom.stores.snapshot import Snapshot
+from rankloom.search.batch import Batch
+from rankloom.search.queries import Queries
+from rankloom.stores.protocol import Snapshot
 
 
-def reasons_to_skip(
-    snapshot: Snapshot, models: Models, queries: Queries, by_keyword: Ragged
-) -> dict[str, np.ndarray]:
+def reasons_to_skip(batch: Batch, by_keyword: Ragged) -> dict[str, np.ndarray]:
     """For each rule that applies to some query of the batch, a mask of those queries."""
-    return {reason: mask for reason, mask in _rules(snapshot, models, queries, by_keyword) if mask.any()}
+    return {reason: mask for reason, mask in _rules(batch, by_keyword) if mask.any()}
 
 
-def _rules(
-    snapshot: Snapshot, models: Models, queries: Queries, by_keyword: Ragged
-) -> Iterator[tuple[str, np.ndarray]]:
-    settings, memory = models.settings.index, models.memory
+def _rules(batch: Batch, by_keyword: Ragged) -> Iterator[tuple[str, np.ndarray]]:
+    queries, snapshot = batch.queries, batch.snapshot
+    settings, past = batch.models.settings.index, batch.models.past_searches
     if pattern := settings.skip_matching:
         matching = [pattern.search(words) is not None for words in _spelled(queries.records.spelling)]
         yield "the query matches skip_matching", np.array(matching)
@@ -29,14 +26,14 @@ def _rules(
             "the query is the title of its best keyword hit",
             _names_its_best_hit(snapshot, queries, by_keyword),
         )
-        if memory is not None:
-            is_known = memory.knows(queries.records.keys)
+        if past is not None:
+            is_known = past.knows(queries.records.keys)
             yield "the labels hold this very query, so votes find its documents", is_known
-    if settings.skip_unfamiliar and memory is not None and memory.by_embedding:
+    if settings.skip_unfamiliar and past is not None and past.by_embedding:
         likeness = np.zeros(len(queries))
-        for name, index in memory.by_embedding.items():
-            past, cosines = index.nearest(queries.records.embeddings[name], 1)
-            likeness = np.maximum(likeness, past.sums(cosines))
+        for name, index in past.by_embedding.items():
+            closest, cosines = index.nearest(queries.records.embeddings[name], 1)
+            likeness = np.maximum(likeness, closest.sums(cosines))
         reason = f"no training query is as close as cosine {settings.skip_unfamiliar:g}"
         yield reason, likeness < settings.skip_unfamiliar
 

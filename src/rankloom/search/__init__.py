@@ -1,0 +1,1 @@
+"""How is one search answered? `answer.py` runs a `Request` through the `Pipeline` and the collectors."""

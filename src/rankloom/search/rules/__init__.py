@@ -1,0 +1,1 @@
+"""Synonyms and rules: how a shop's staff correct a search. See docs/search/rules.md."""

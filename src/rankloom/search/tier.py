@@ -1,0 +1,43 @@
+"""The candidates of one retrieval, as the stages work on them."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from rankloom._arrays import Ragged
+from rankloom.search.batch import Batch
+from rankloom.search.candidates import Candidates
+from rankloom.search.features import Features, compute_features
+from rankloom.search.features.feature import Inputs
+from rankloom.search.sources import Source
+
+
+@dataclass
+class Tier:
+    """A search has one tier, and more if its page lies deeper than the ranker's usual candidates."""
+
+    batch: Batch
+    candidates: Candidates
+    sources: Sequence[Source] = ()
+    stages: Sequence[Any] = ()  # each a `Stage`, whose module imports this one
+    scores: np.ndarray = field(init=False)  # (candidates,), set by the first stage
+    kept: np.ndarray | None = None  # (candidates,) bool, once a stage has removed some
+    evidence: dict[str, Any] = field(default_factory=dict)  # by stage, for its explanations
+    cause: str | None = None  # the action of the rules that moved its results
+    places: Ragged = field(init=False)  # of the candidates that became results, best first
+
+    @cached_property
+    def inputs(self) -> Inputs:
+        return Inputs(self.batch, self.candidates)
+
+    @cached_property
+    def features(self) -> Features:
+        features = compute_features(self.inputs)
+        self.batch.stopwatch.lap("features")
+        return features
+
+    def keep(self, mask: np.ndarray) -> None:
+        self.kept = mask if self.kept is None else self.kept & mask

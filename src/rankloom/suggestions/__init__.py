@@ -1,0 +1,1 @@
+"""What might a searcher who has typed this much be looking for?"""
