@@ -10,7 +10,7 @@ from rankloom.ltr import MART, LambdaMART
 from rankloom.ltr._binning import MISSING_BIN, Bins, empty_by_row
 from rankloom.ltr._histogram import Histograms
 from rankloom.ltr._inputs import Matrix
-from rankloom.ltr._partition import Partition
+from rankloom.ltr._node_rows import NodeRows
 from rankloom.ltr._threads import Threads
 
 seeds = st.integers(0, 10_000)
@@ -59,14 +59,14 @@ def test_histograms_match_plain_sums(seed, n, n_features, n_threads):
 
 
 @given(seeds, st.sampled_from([0, 100, 254]), st.booleans())
-def test_a_partition_is_stable(seed, last_bin, missing_left):
+def test_a_split_keeps_the_order_of_rows(seed, last_bin, missing_left):
     column = np.random.default_rng(seed).choice(np.array([0, 100, 101, 254, MISSING_BIN], np.uint8), 50)
     with Threads(1) as threads:
-        partition = Partition(column[None].copy(), threads)
-        [middle] = partition.split([(10, 40, 0, last_bin, missing_left)])
+        node_rows = NodeRows(column[None].copy(), threads)
+        [middle] = node_rows.split([(10, 40, 0, last_bin, missing_left)])
     left = [r for r in range(10, 40) if (missing_left if column[r] == MISSING_BIN else column[r] <= last_bin)]
     right = [r for r in range(10, 40) if r not in left]
-    assert (middle, partition.rows.tolist()) == (10 + len(left), [*range(10), *left, *right, *range(40, 50)])
+    assert (middle, node_rows.rows.tolist()) == (10 + len(left), [*range(10), *left, *right, *range(40, 50)])
 
 
 def slow_tree(X, y, weights, max_leaves, min_rows, l2):

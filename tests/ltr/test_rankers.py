@@ -19,6 +19,8 @@ from rankloom._errors import InputError
 from rankloom.ltr import MART, LambdaMART, LambdaRank, RankNet, load
 from rankloom.metrics import evaluate
 
+pytestmark = pytest.mark.slow
+
 KINDS = [LambdaMART, MART, RankNet, LambdaRank]
 
 

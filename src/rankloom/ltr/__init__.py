@@ -1,4 +1,4 @@
-"""Learning to rank, with scikit-learn's conventions. `docs/ltr.md` is the manual."""
+"""Learning to rank, with scikit-learn's conventions. `docs/ltr/ltr.md` is the manual."""
 
 from rankloom.ltr._boosting import MART, LambdaMART
 from rankloom.ltr._load import load

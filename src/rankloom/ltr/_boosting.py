@@ -95,10 +95,10 @@ class TreeRanker(Ranker):
             objective = WithPositions(objective, train.positions)
         bins = Bins.learn(matrix, train.queries.rows, self.max_bins, job.threads)
         rows = LocalRows(job, objective, bins, settings.n_histograms)
-        if job.init_model is None:
-            self._boost(rows, treeless(matrix.n_features, objective.base_score), chosen, settings, log)
-        else:
-            self._boost(rows, job.init_model._forest, chosen, settings, log)
+        start = (
+            job.init_model._forest if job.init_model else treeless(matrix.n_features, objective.base_score)
+        )
+        self._boost(rows, start, chosen, settings, log)
 
     def _boost(
         self, rows: Rows, start: Forest, chosen: dict[str, Any], settings: TreeSettings, log: TrainingLog
@@ -135,7 +135,7 @@ class TreeRanker(Ranker):
         return {"forest": self._forest.to_tree()}
 
     def _restore_model(self, content: dict[str, Any]) -> None:
-        self._forest = Forest(n_features=content["n_features"], **content["forest"])
+        self._forest = Forest.from_tree(content["forest"], content["n_features"])
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -166,7 +166,7 @@ class LambdaMART(TreeRanker):
     monotone_constraints: for each feature, 1 if the score may never fall as it rises, -1 for the reverse,
         or 0.
     early_stopping_rounds: stop after this many rounds with no gain on `eval_set`. None keeps every tree.
-        "auto" waits 100 rounds, and on a small `eval_set` takes no round for better by noise alone.
+        "auto" waits at least 100 rounds, and on a small `eval_set` ignores differences within the noise.
     n_jobs: threads; None means all cores. The model does not depend on it.
     loss: "metric" weights each pair by its swap delta; "ranknet" weights all pairs alike.
     lambda_cutoff: the cut-off of the swap deltas, which may be deeper than the metric's.

@@ -18,7 +18,7 @@ def _between(n_rows: int, few: float, many: float) -> float:
 
 
 def tree_defaults(n_rows: int, n_estimators: int | None, leaves_are_given: bool) -> dict[str, float]:
-    # Whoever sizes the trees expects boosting as other libraries do it, with no unasked sampling.
+    # A user who sets the tree size expects plain boosting, as in other libraries: no sampling.
     size = _MANY_ROWS if leaves_are_given else n_rows
     n_estimators = n_estimators or round(_between(size, 1500, 500))
     return {
@@ -27,7 +27,7 @@ def tree_defaults(n_rows: int, n_estimators: int | None, leaves_are_given: bool)
         # A short run has no time for small steps.
         "learning_rate": max(_between(size, 0.008, 0.1), min(0.1, 12.5 / n_estimators)),
         "min_samples_leaf": max(1, min(20, n_rows // 50)),
-        # One unit of curvature would outweigh a handful of rows.
+        # An L2 of 1 would outweigh the Hessians of a handful of rows.
         "l2": min(1.0, n_rows / 1000),
         "subsample": _between(size, 0.5, 1),
         "colsample": _between(size, 0.3, 1),

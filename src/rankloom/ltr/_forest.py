@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from rankloom._errors import InputError
-from rankloom.ltr._paths import tree_contributions
+from rankloom.ltr._paths import Nodes, tree_contributions
 from rankloom.ltr._predictor import Predictor
 
 LEAF = -1
 MAX_FEATURES = 1 << 20
 NODE_ARRAYS = ("feature", "threshold", "left", "right", "missing_left", "value", "cover", "gain")
+_SAVED_FIELDS = ("base_score", "tree_offsets", *NODE_ARRAYS)
 
 
 class Forest:
@@ -69,17 +70,25 @@ class Forest:
     def n_trees(self) -> int:
         return len(self.tree_offsets) - 1
 
+    @property
+    def nodes(self) -> Nodes:
+        return Nodes(*(getattr(self, name) for name in Nodes._fields))
+
     def predict(self, X: np.ndarray) -> np.ndarray:
         """Scores, float64 (rows,). Serial, and safe from many threads."""
         return self._predictor(self._rows(X))
 
     def contributions(self, X: np.ndarray) -> np.ndarray:
         """Each feature's share of each score, then the bias: float64 (rows, features + 1)."""
-        return tree_contributions(self, self._rows(X))
+        return tree_contributions(self._rows(X), self.base_score, self.nodes)
 
     def to_tree(self) -> dict[str, Any]:
-        """The constructor's arguments, but for `n_features`."""
-        return {name: getattr(self, name) for name in ("base_score", "tree_offsets", *NODE_ARRAYS)}
+        """Without `n_features`, which the owner saves."""
+        return {name: getattr(self, name) for name in _SAVED_FIELDS}
+
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any], n_features: int) -> "Forest":
+        return cls(n_features=n_features, **{name: tree[name] for name in _SAVED_FIELDS})
 
     def first(self, n_trees: int) -> "Forest":
         offsets = self.tree_offsets[: n_trees + 1]
@@ -95,7 +104,7 @@ class Forest:
             n_features=max(forest.n_features for forest in forests),
             base_score=sum(forest.base_score for forest in forests),
             tree_offsets=np.concatenate([*roots, starts[-1:]]),
-            **_joined([vars(forest) for forest in forests], starts),
+            **_joined([forest.to_tree() for forest in forests], starts),
         )
 
     @staticmethod
@@ -106,7 +115,7 @@ class Forest:
 
     @cached_property
     def _predictor(self) -> Predictor:
-        return Predictor(self)
+        return Predictor(self.nodes, self.base_score)
 
     def _rows(self, X: np.ndarray) -> np.ndarray:
         X = np.ascontiguousarray(X, dtype=np.float32)

@@ -13,7 +13,7 @@ import numpy as np
 
 from rankloom.ltr._histogram import Scale, unpack
 from rankloom.ltr._rows import Rows
-from rankloom.ltr._splitting import REQUEST, Search
+from rankloom.ltr._split_finding import REQUEST, SplitContext
 from rankloom.ltr._tree import Node, Tree
 
 _MIN_HESSIAN = 1e-3
@@ -29,7 +29,7 @@ class TreeSettings:
 
     @property
     def n_histograms(self) -> int:
-        """One for each leaf still within reach, and one more for each that a wave splits."""
+        """One for each leaf that may still be split, and one more for each that is being split."""
         return 2 * self.max_leaves
 
 
@@ -44,20 +44,20 @@ class Grower:
     def grow(self, sampled: np.ndarray | None, features: np.ndarray, usable: np.ndarray) -> Tree:
         """Fit a Newton step to the `sampled` rows, using only `features` and their `usable` edges."""
         sums, n_bins = self._rows.histograms.sums, self._rows.bins.n_bins
-        self._scope = Search(sums, features, n_bins, self._zero_bins, usable, self._settings.monotone)
+        self._context = SplitContext(sums, features, n_bins, self._zero_bins, usable, self._settings.monotone)
         self._scale = scale = Scale.for_totals(*self._rows.start_tree(sampled))
         self._l2 = min(self._settings.l2 * scale.hessian, 1e30)
         n_rows, slot = self._rows.sum_root(scale)
         root = Node(0, n_rows, int(sums[slot, 0].sum()), depth=0, slot=slot)
         root.value = self._best_value(root.total, root)
-        self._search([(root, -1)])
+        self._find_splits([(root, -1)])
 
         arrival = itertools.count()
         queue = [(-root.gain, next(arrival), root)] if root.gain > 0 else []
         gains: list[float] = []
         while queue and (splits_left := self._max_leaves - 1 - len(gains)):
             if not queue[0][2].children:
-                self._split(self._next_wave(queue, splits_left), search=splits_left > 1)
+                self._split(self._next_wave(queue, splits_left), find_splits=splits_left > 1)
             node = heapq.heappop(queue)[2]
             gains.append(node.gain)
             for child in node.children:
@@ -72,7 +72,7 @@ class Grower:
         return tree
 
     def _next_wave(self, queue: list[tuple[float, int, Node]], splits_left: int) -> list[Node]:
-        """Play the remaining choices out on what is known, and pick the leaves likely to be split."""
+        """The leaves to split in one batch: those that best-first growth would reach, on known gains."""
         queue = queue.copy()
         arrival = itertools.count(4 * self._max_leaves)
         wave = []
@@ -91,26 +91,26 @@ class Grower:
             self._release(node)
         return wave
 
-    def _split(self, nodes: list[Node], search: bool) -> None:
+    def _split(self, nodes: list[Node], find_splits: bool) -> None:
         middles = self._rows.split([(n.start, n.stop, n.feature, n.bin, n.missing_left) for n in nodes])
         pairs = []
         for node, middle in zip(nodes, middles, strict=True):
             left, right = node.children = self._children(node, middle)
             small, large = (left, right) if left.n_rows <= right.n_rows else (right, left)
-            if search and self._may_split(large):
+            if find_splits and self._may_split(large):
                 large.slot, node.slot = node.slot, -1
                 pairs.append((small, large))
             self._release(node)
         if not pairs:
             return
         slots = self._rows.sum_nodes([(small.start, small.stop) for small, _ in pairs])
-        searches = []
+        pending = []
         for (small, large), slot in zip(pairs, slots, strict=True):
             small.slot = slot
-            searches.append((large, slot))
+            pending.append((large, slot))
             if self._may_split(small):
-                searches.append((small, -1))
-        self._search(searches)
+                pending.append((small, -1))
+        self._find_splits(pending)
         for child in itertools.chain.from_iterable(pairs):
             if child.gain == 0:
                 self._release(child)
@@ -137,8 +137,8 @@ class Grower:
     def _may_split(self, node: Node) -> bool:
         return node.n_rows >= 2 * self._settings.min_samples_leaf and node.depth < self._settings.max_depth
 
-    def _search(self, searches: list[tuple[Node, int]]) -> None:
-        """Give each node its best split. A slot beside a node is to be subtracted from the node's first."""
+    def _find_splits(self, pending: list[tuple[Node, int]]) -> None:
+        """Give each node its best split. A slot other than -1 is a sibling's histogram, to subtract first."""
         min_rows = self._settings.min_samples_leaf
         floor = max(1.0, _MIN_HESSIAN * self._scale.hessian)
         requests = np.array(
@@ -146,17 +146,17 @@ class Grower:
                 (
                     node.slot, sibling_slot, node.start, node.stop, node.total,
                     node.value, node.lowest, node.highest, self._l2,
-                    # Rows with no curvature would pad a leaf out, so a side needs its share of that too.
+                    # Each side needs a share of the Hessian too, or rows with none would make up its count.
                     max(floor, (min_rows - 1) * unpack(node.total)[1] / node.n_rows),
                     min_rows,
                 )
-                for node, sibling_slot in searches
+                for node, sibling_slot in pending
             ],
             REQUEST,
         )  # fmt: skip
-        splits = self._rows.best_splits(requests, self._scope)
+        splits = self._rows.best_splits(requests, self._context)
         gain_unit = self._scale.hessian / self._scale.gradient**2
-        for (node, _), split in zip(searches, splits.tolist(), strict=True):
+        for (node, _), split in zip(pending, splits.tolist(), strict=True):
             if split[0] > 0:
                 gain, node.feature, node.bin, node.missing_left, node.left_total = split
                 node.gain = gain * gain_unit

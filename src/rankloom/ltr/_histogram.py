@@ -163,7 +163,7 @@ def _build(
 
 @kernel(inline="always")
 def _prefetch_row(words: np.ndarray, packed: np.ndarray, row: int) -> None:
-    """Three lines cover a row of up to 136 features; past those, the processor reads ahead by itself."""
+    """Three cache lines cover a row of up to 136 features; beyond, the processor reads ahead itself."""
     first, last = np.int64(row) * words.shape[1], words.shape[1] - 1
     prefetch(words, first)
     prefetch(words, first + min(8, last))

@@ -16,7 +16,7 @@ from rankloom.metrics._evaluate import Evaluator
 from rankloom.metrics._kernels import NO_ALLOCATION, sort_top
 from rankloom.metrics._metric import AVERAGE_PRECISION, CASCADE, WEIGHTED_SUM, Metric
 
-PAIRWISE = 3  # One more form, beside those of the metrics.
+PAIRWISE = 3  # The RankNet loss, numbered after the metrics' forms.
 LARGEST_WORTH = 1024
 
 

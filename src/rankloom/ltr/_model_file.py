@@ -1,4 +1,4 @@
-"""The model file: one JSON object, so loading it runs no code. `docs/ltr.md` lists its fields."""
+"""The model file: one JSON object, so loading it runs no code. `docs/ltr/ltr.md` lists its fields."""
 
 import json
 import os
@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from rankloom._errors import InputError
-from rankloom.ltr.formats._files import write_text
+from rankloom._storage import replacing
 
 FORMAT, VERSION = "rankloom-ranker", 1
 
@@ -17,7 +17,8 @@ def write_model(path: str | os.PathLike[str], content: dict[str, Any]) -> None:
     document = {"format": FORMAT, "version": VERSION, **content}
     text = json.dumps(document, default=_plain, separators=(",", ":"))
     try:
-        write_text(Path(path), text + "\n")
+        with replacing(Path(path)) as draft:
+            draft.write_text(text + "\n", encoding="utf-8", newline="")
     except OSError as error:
         raise InputError(f"Cannot write {path}: {error.strerror}. Choose another path.") from None
 

@@ -14,6 +14,7 @@ ACTIVATIONS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "tanh": np.tanh,
     "sigmoid": lambda z: (1 + np.tanh(z / 2)) / 2,
 }
+_SAVED_FIELDS = "activation", "mean", "scale", "weights", "biases"
 
 
 class Network:
@@ -43,6 +44,13 @@ class Network:
         arrays = (self.mean, self.scale, *self.weights, *self.biases)
         if not all(np.isfinite(array).all() for array in arrays) or (self.scale <= 0).any():
             raise InputError("The network is not valid: a weight or scale is out of range. Train it again.")
+
+    def to_tree(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in _SAVED_FIELDS}
+
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any]) -> "Network":
+        return cls(**{name: tree[name] for name in _SAVED_FIELDS})
 
     def standardize(self, X: np.ndarray) -> np.ndarray:
         inputs = (X - self.mean) / self.scale
@@ -74,6 +82,6 @@ class Network:
         sums: list[np.ndarray] = []
         for weights, biases in zip(self.weights, self.biases, strict=True):
             below = ACTIVATIONS[self.activation](sums[-1]) if sums else inputs
-            # Not BLAS: it starts threads, and rounds a row by its place, which would untie equal rows.
+            # Not BLAS: it starts threads, and can give equal rows different scores by rounding.
             sums.append(np.einsum("ri,io->ro", below, weights) + biases)
         return sums

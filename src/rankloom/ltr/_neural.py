@@ -127,10 +127,10 @@ class NetworkRanker(Ranker):
         return self._network.contributions(X)
 
     def _model_content(self) -> dict[str, Any]:
-        return {"network": vars(self._network), "importances": self._importances}
+        return {"network": self._network.to_tree(), "importances": self._importances}
 
     def _restore_model(self, content: dict[str, Any]) -> None:
-        self._network = Network(**content["network"])
+        self._network = Network.from_tree(content["network"])
         self._importances = np.array(content["importances"], np.float64)
         if not self._importances.shape == self._network.mean.shape == (content["n_features"],):
             raise ValueError("its feature counts disagree")

@@ -11,7 +11,7 @@ Span = tuple[int, int]  # start, stop
 Cut = tuple[int, int, int, int, int]
 
 
-class Partition:
+class NodeRows:
     """`rows[start:stop]` are one node's rows, in rising order so that reading them streams through memory."""
 
     def __init__(self, by_feature: np.ndarray, threads: Threads) -> None:

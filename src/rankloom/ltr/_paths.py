@@ -1,14 +1,11 @@
 """Following each row down each tree, to score it or to share its score out among the features."""
 
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
 from rankloom._jit import kernel
 from rankloom.metrics._kernels import NO_ALLOCATION
-
-if TYPE_CHECKING:
-    from rankloom.ltr._forest import Forest
 
 
 class Nodes(NamedTuple):
@@ -22,10 +19,6 @@ class Nodes(NamedTuple):
     missing_left: np.ndarray
     value: np.ndarray
     cover: np.ndarray
-
-    @classmethod
-    def of(cls, forest: "Forest") -> "Nodes":
-        return cls(*(getattr(forest, name) for name in cls._fields))
 
 
 @kernel(**NO_ALLOCATION)
@@ -47,11 +40,11 @@ def walk(X: np.ndarray, base_score: float, nodes: Nodes, scores: np.ndarray) -> 
             scores[row] += nodes.value[node]
 
 
-def tree_contributions(forest: "Forest", X: np.ndarray) -> np.ndarray:
+def tree_contributions(X: np.ndarray, base_score: float, nodes: Nodes) -> np.ndarray:
     """Each split credits its feature with the change it makes to the mean score of the rows below it."""
-    shares = np.zeros((len(X), forest.n_features + 1))
-    shares[:, -1] = forest.base_score
-    _credit_paths(X, Nodes.of(forest), forest.value.copy(), shares)
+    shares = np.zeros((len(X), X.shape[1] + 1))
+    shares[:, -1] = base_score
+    _credit_paths(X, nodes, nodes.value.copy(), shares)
     return shares
 
 

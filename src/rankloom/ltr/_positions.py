@@ -11,7 +11,7 @@ _SCORE_BANDS = 32
 class PositionOffsets:
     """One learned number for each position, added to the scores in training only.
 
-    It takes up the clicks that position explains, which leaves relevance to the features.
+    It absorbs position bias, so that the features only have to explain relevance.
     """
 
     def __init__(self, positions: np.ndarray) -> None:

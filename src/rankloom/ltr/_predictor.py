@@ -6,11 +6,9 @@ The inner nodes are then visited parents first, and each does the same thing to 
 
     if leaf == node's leftmost leaf and rank > node's rank: leaf = right child's leftmost leaf
 
-That touches all nodes rather than one path, but for 64 rows an instruction. Forests with a tree of more
-than 256 leaves are walked row by row instead. Both ways add the same values in the same order.
+That touches all nodes rather than one path, but one instruction handles 64 rows. Forests with a tree of
+more than 256 leaves are walked row by row instead. Both ways add the same values in the same order.
 """
-
-from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -18,9 +16,6 @@ from rankloom._jit import kernel
 from rankloom.ltr._intrinsics import BLOCK, TILE, descend
 from rankloom.ltr._paths import Nodes, walk
 from rankloom.ltr._ranks import rank_column, search_tables
-
-if TYPE_CHECKING:
-    from rankloom.ltr._forest import Forest
 
 _MAX_LEAVES = 256
 _NAN_RANK = 255
@@ -30,11 +25,11 @@ _MAX_COLUMNS = 1 << 16
 
 
 class Predictor:
-    def __init__(self, forest: "Forest") -> None:
-        self._base_score = forest.base_score
+    def __init__(self, forest: Nodes, base_score: float) -> None:
+        self._base_score = base_score
         tables = _vector_tables(forest)
         self._kernel = walk if tables is None else _score_blocks
-        self._tables = tables or (Nodes.of(forest),)
+        self._tables = tables or (forest,)
 
     def __call__(self, X: np.ndarray) -> np.ndarray:
         scores = np.empty(len(X))
@@ -42,13 +37,13 @@ class Predictor:
         return scores
 
 
-def _vector_tables(forest: "Forest") -> tuple[np.ndarray, ...] | None:
+def _vector_tables(forest: Nodes) -> tuple[np.ndarray, ...] | None:
     sizes = np.diff(forest.tree_offsets)
     if sizes.max(initial=0) >= 2 * _MAX_LEAVES:
         return None
     inner = np.flatnonzero(forest.feature >= 0)
     leftmost, depth = _leftmost_leaves(forest)
-    tree = np.repeat(np.arange(forest.n_trees), sizes)
+    tree = np.repeat(np.arange(len(sizes)), sizes)
     inner = inner[np.lexsort((depth[inner], leftmost[inner], tree[inner]))]
 
     thresholds, threshold_number = np.unique(forest.threshold[inner], return_inverse=True)
@@ -74,7 +69,7 @@ def _vector_tables(forest: "Forest") -> tuple[np.ndarray, ...] | None:
     return column_feature, search_tables(cuts), step_offsets, steps, values
 
 
-def _leftmost_leaves(forest: "Forest") -> tuple[np.ndarray, np.ndarray]:
+def _leftmost_leaves(forest: Nodes) -> tuple[np.ndarray, np.ndarray]:
     """For each node, the number of its leftmost leaf within its tree, and its depth."""
     n_leaves, leftmost, depth = (
         np.ones(len(forest.feature), np.int64),

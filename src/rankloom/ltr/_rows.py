@@ -6,10 +6,10 @@ import numpy as np
 
 from rankloom.ltr._binning import Bins, empty_by_row
 from rankloom.ltr._histogram import Histograms, Pool, Scale, pack
+from rankloom.ltr._node_rows import Cut, NodeRows, Span
 from rankloom.ltr._objectives import Objective
-from rankloom.ltr._partition import Cut, Partition, Span
 from rankloom.ltr._ranker import Job
-from rankloom.ltr._splitting import SPLIT, Search, find_splits, scratch_for
+from rankloom.ltr._split_finding import SPLIT, SplitContext, find_splits, scratch_for
 from rankloom.ltr._tree import Tree
 
 
@@ -33,7 +33,7 @@ class Rows(Protocol):
     def sum_nodes(self, spans: list[Span]) -> list[int]:
         """The slots of these nodes' histograms."""
 
-    def best_splits(self, requests: np.ndarray, search: Search) -> np.ndarray:
+    def best_splits(self, requests: np.ndarray, context: SplitContext) -> np.ndarray:
         """One SPLIT for each REQUEST."""
 
     def add_tree(self, tree: Tree, leaves: list[Span]) -> dict[str, np.ndarray]:
@@ -47,18 +47,18 @@ class LocalRows:
         self.bins, self.n_rows = bins, job.train.matrix.n_rows
         self._objective, self._meters, self._threads = objective, job.meters, job.threads
         by_row = empty_by_row(self.n_rows, job.train.matrix.n_features)
-        self._partitions, self._scores = {}, {}
+        self._node_rows, self._scores = {}, {}
         for name, data in job.parts.items():
             binned = bins.apply(
                 data.matrix, data.queries.rows, job.threads, by_row if name == "train" else None
             )
-            self._partitions[name] = Partition(binned, job.threads)
+            self._node_rows[name] = NodeRows(binned, job.threads)
             self._scores[name] = (
                 np.full(data.matrix.n_rows, objective.base_score)
                 if job.init_model is None
                 else job.init_model._predict_grouped(data)
             )
-        self.train = self._partitions["train"]
+        self.train = self._node_rows["train"]
         self.histograms = Histograms(by_row, n_histograms, job.threads)
         self._gradients, self._hessians = np.empty((2, self.n_rows), np.float32)
         self._packed = np.empty(self.n_rows, np.int64)
@@ -81,11 +81,11 @@ class LocalRows:
     def sum_nodes(self, spans: list[Span]) -> list[int]:
         return self.histograms.build(spans, self.train.rows, self._packed)
 
-    def best_splits(self, requests: np.ndarray, search: Search) -> np.ndarray:
-        splits, n_features = np.empty(len(requests), SPLIT), len(search.features)
+    def best_splits(self, requests: np.ndarray, context: SplitContext) -> np.ndarray:
+        splits, n_features = np.empty(len(requests), SPLIT), len(context.features)
         self._threads.map(
             lambda part: find_splits(
-                requests[part], search, self.train.by_feature, self.train.rows, splits[part],
+                requests[part], context, self.train.by_feature, self.train.rows, splits[part],
                 *scratch_for(n_features),
             ),
             self._threads.spans(len(requests), 1500 * n_features),
@@ -97,7 +97,7 @@ class LocalRows:
         if self._sampled is not None:
             self.train.reset(np.flatnonzero(~self._sampled))
             tree.add_to_scores(self.train, self._scores["train"])
-        if valid := self._partitions.get("valid"):
+        if valid := self._node_rows.get("valid"):
             valid.reset()
             tree.add_to_scores(valid, self._scores["valid"])
         return {name: meter(self._scores[name]) for name, meter in self._meters.items()}

@@ -37,5 +37,5 @@ class Sampler:
         places = (np.arange(self.max_thresholds) + self.random.random(n_edges.shape)) / self.max_thresholds
         usable = np.zeros((len(n_bins), 256), np.bool_)
         np.put_along_axis(usable, (places * n_edges).astype(np.int64), True, axis=1)
-        np.put_along_axis(usable, n_edges, True, axis=1)  # This cut parts NaN from the numbers.
+        np.put_along_axis(usable, n_edges, True, axis=1)  # This cut separates NaN from the numbers.
         return usable

@@ -48,8 +48,8 @@ CANDIDATE = np.dtype(
 )
 
 
-class Search(NamedTuple):
-    """What the searches of one tree share."""
+class SplitContext(NamedTuple):
+    """What finding a split needs that is the same for all nodes of one tree."""
 
     sums: np.ndarray  # int64 (slots, features, STRIDE)
     features: np.ndarray  # Those that this tree may use.
@@ -67,7 +67,7 @@ def scratch_for(n_features: int) -> tuple[np.ndarray, ...]:
 @kernel(**NO_ALLOCATION)
 def find_splits(
     requests: np.ndarray,
-    search: Search,
+    context: SplitContext,
     by_feature: np.ndarray,
     rows: np.ndarray,
     splits: np.ndarray,
@@ -83,13 +83,13 @@ def find_splits(
     """
     for at in range(len(requests)):
         request, split = requests[at], splits[at]
-        search_features(request, search, candidates, counts, below, gains)
+        search_features(request, context, candidates, counts, below, gains)
         while True:
             winner = 0
             for k in range(len(candidates)):
                 if candidates[k].gain > candidates[winner].gain:
                     winner = k
-            best, feature = candidates[winner], search.features[winner]
+            best, feature = candidates[winner], context.features[winner]
             if best.gain == 0 or best.counted:
                 break
             node_rows = rows[request.start : request.stop]
@@ -98,7 +98,7 @@ def find_splits(
             ):
                 break
             best.counted = True
-            search_feature(request, search, feature, counts, below, gains, best)
+            search_feature(request, context, feature, counts, below, gains, best)
         split.gain, split.feature, split.bin = best.gain, feature, best.bin
         split.missing_left, split.left_total = best.missing_left, best.left_total
 
@@ -106,28 +106,28 @@ def find_splits(
 @kernel(**NO_ALLOCATION)
 def search_features(
     request: np.record,
-    search: Search,
+    context: SplitContext,
     candidates: np.ndarray,
     counts: np.ndarray,
     below: np.ndarray,
     gains: np.ndarray,
 ) -> None:
-    """Fill a CANDIDATE for each feature of the search, without regard to row counts."""
+    """Fill a CANDIDATE for each feature that the tree may use, without regard to row counts."""
     for k in range(len(candidates)):
-        feature = search.features[k]
+        feature = context.features[k]
         if request.sibling_slot >= 0:
-            cells, sibling = search.sums[request.slot, feature], search.sums[request.sibling_slot, feature]
-            for b in range(search.n_bins[feature]):
+            cells, sibling = context.sums[request.slot, feature], context.sums[request.sibling_slot, feature]
+            for b in range(context.n_bins[feature]):
                 cells[b] -= sibling[b]
             cells[MISSING_BIN] -= sibling[MISSING_BIN]
         candidates[k].counted = False
-        search_feature(request, search, feature, counts, below, gains, candidates[k])
+        search_feature(request, context, feature, counts, below, gains, candidates[k])
 
 
 @kernel(**NO_ALLOCATION)
 def search_feature(
     request: np.record,
-    search: Search,
+    context: SplitContext,
     feature: int,
     counts: np.ndarray,
     below: np.ndarray,
@@ -135,8 +135,12 @@ def search_feature(
     best: np.record,
 ) -> None:
     """Write one feature's best cut to `best`. `counts` is only read if `best.counted`."""
-    cells, size = search.sums[request.slot, feature], search.n_bins[feature]
-    usable, zero_bin, direction = search.usable[feature], search.zero_bins[feature], search.monotone[feature]
+    cells, size = context.sums[request.slot, feature], context.n_bins[feature]
+    usable, zero_bin, direction = (
+        context.usable[feature],
+        context.zero_bins[feature],
+        context.monotone[feature],
+    )
     running = 0
     for b in range(size):
         running += cells[b]
@@ -164,7 +168,7 @@ def search_feature(
 
 @kernel(inline="always")
 def _first_with(bits: int, gains: np.ndarray, first: int, stop: int) -> int:
-    """A minimum over all bins vectorises, which beats stopping at the match."""
+    """Takes a minimum over all bins: that vectorises, so it beats stopping at the first match."""
     found = np.int32(stop)
     for b in range(np.uint64(first), np.uint64(stop)):
         found = min(found, np.int32(b) if float_bits(gains[b]) == bits else np.int32(MISSING_BIN))

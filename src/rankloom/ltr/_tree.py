@@ -6,7 +6,7 @@ import numpy as np
 
 from rankloom.ltr._binning import Bins
 from rankloom.ltr._forest import LEAF
-from rankloom.ltr._partition import Partition
+from rankloom.ltr._node_rows import NodeRows
 
 
 @dataclass(eq=False, slots=True)
@@ -42,17 +42,17 @@ class Tree:
         self.leaves = [node for node in self.nodes if not node.children]
         self.values = np.array([leaf.value for leaf in self.leaves])
 
-    def add_to_scores(self, partition: Partition, scores: np.ndarray) -> None:
-        """Send a freshly reset partition down the tree, a level at a time."""
-        spans = {self.nodes[0]: (0, len(partition.rows))}
+    def add_to_scores(self, node_rows: NodeRows, scores: np.ndarray) -> None:
+        """Send all the rows, freshly reset, down the tree, a level at a time."""
+        spans = {self.nodes[0]: (0, len(node_rows.rows))}
         level = self.nodes[:1]
         while level := [node for node in level if node.children]:
-            middles = partition.split([(*spans[n], n.feature, n.bin, n.missing_left) for n in level])
+            middles = node_rows.split([(*spans[n], n.feature, n.bin, n.missing_left) for n in level])
             for node, middle in zip(level, middles, strict=True):
                 start, stop = spans[node]
                 spans[node.children[0]], spans[node.children[1]] = (start, middle), (middle, stop)
             level = [child for node in level for child in node.children]
-        partition.add_values([spans[leaf] for leaf in self.leaves], self.values, scores)
+        node_rows.add_values([spans[leaf] for leaf in self.leaves], self.values, scores)
 
     def node_arrays(self, bins: Bins) -> dict[str, np.ndarray]:
         """As a `Forest` of this tree alone would hold them."""

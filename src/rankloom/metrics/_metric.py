@@ -58,7 +58,7 @@ class Metric:
         return _FORMS[self.kind]
 
     def worths(self, grades: np.ndarray) -> np.ndarray:
-        """Each document's gain (DCG), its chance of ending the search (ERR), or 1 if it is relevant."""
+        """Each document's worth: its gain for DCG, its stop probability for ERR, or else 1 if relevant."""
         if self.kind in ("ndcg", "dcg"):
             return self._gains(grades)
         if self.kind != "err":

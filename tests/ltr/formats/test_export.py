@@ -70,8 +70,11 @@ def xgboost_scores(text, X):
     return booster.predict(xgboost.DMatrix(X, feature_names=booster.feature_names, nthread=1))
 
 
-def elasticsearch_scores(text, X, names=NAMES):
+def elasticsearch_scores(text, X, names=NAMES, unmatched="follows missing"):
+    """NaN is a feature that doesn't match. In `xgboost+json`, releases treat that in three ways."""
     model = json.loads(text)["model"]["model"]
+    if unmatched == "is zero" or model["type"] != "model/xgboost+json":
+        X = np.nan_to_num(X)
     if model["type"] == "model/ranklib":
         return parse_ranklib_model(model["definition"], "definition").predict(X)
     definition = json.loads(model["definition"])
@@ -97,7 +100,8 @@ def elasticsearch_scores(text, X, names=NAMES):
         x = X[:, names.index(node["split"])]
         with np.errstate(over="ignore"):
             below = x < np.float32(node["split_condition"])
-        return np.where(np.where(np.isnan(x), node["missing"] == node["yes"], below), walk(yes), walk(no))
+        missing_left = unmatched != "goes right" and node["missing"] == node["yes"]
+        return np.where(np.where(np.isnan(x), missing_left, below), walk(yes), walk(no))
 
     assert model["type"] == "model/xgboost+json"
     return sum(map(walk, definition))
@@ -149,6 +153,46 @@ def test_scores_agree_on_nan_zero_and_around_each_threshold(model, target):
     np.testing.assert_allclose(
         READERS[target](export(model, target), X), model.predict(X), **FLOAT32_ROUNDING
     )
+
+
+@pytest.mark.parametrize(
+    ("target", "unmatched"),
+    [
+        ("elasticsearch", "is zero"),
+        ("elasticsearch", "follows missing"),
+        ("opensearch", "is zero"),
+        ("opensearch", "goes right"),
+        ("opensearch", "follows missing"),
+    ],
+)
+def test_every_release_of_the_plugin_scores_an_unmatched_feature_as_zero(complete_model, target, unmatched):
+    X, feature_set = edge_rows(complete_model), NAMES[::-1]
+    body = export(complete_model, target, features=feature_set)
+    scores = elasticsearch_scores(body, X[:, ::-1], feature_set, unmatched)
+    np.testing.assert_allclose(scores, complete_model.predict(np.nan_to_num(X)), **FLOAT32_ROUNDING)
+
+
+@pytest.mark.parametrize("target", ["elasticsearch", "opensearch"])
+def test_a_model_that_only_some_releases_can_run_says_so(complete_model, target, capsys):
+    export(complete_model, target, features=NAMES, non_negative=True)
+    assert not capsys.readouterr().err
+    export(trained(LambdaMART, missing=True), target, features=NAMES, non_negative=True)
+    assert "a missing `title bm25` from 0" in " ".join(capsys.readouterr().err.split())
+
+
+def test_a_body_that_numbers_its_features_asks_for_their_order(complete_model, capsys):
+    export(complete_model, "elasticsearch", non_negative=True)
+    assert not capsys.readouterr().err
+    export(complete_model, "opensearch", non_negative=True)
+    assert f"in this order: {', '.join(NAMES)}" in " ".join(capsys.readouterr().err.split())
+
+
+@pytest.mark.parametrize(("trees", "is_too_large"), [(2_000, False), (5_000, True)])
+def test_a_solr_model_too_large_for_zookeeper_gets_a_notice(trees, is_too_large, capsys):
+    model = stump(1, missing_left=True)
+    model._forest = Forest.concatenate([model._forest] * trees)
+    assert len(export(model, "solr")) < 1e6  # It is Solr's indenting that takes it past the limit.
+    assert ("ZooKeeper" in capsys.readouterr().err) == is_too_large
 
 
 def test_lightgbms_header_gives_each_trees_length_in_bytes(model):

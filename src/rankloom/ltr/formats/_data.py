@@ -28,7 +28,7 @@ def take_rows(data: RankingData, rows: np.ndarray | slice) -> RankingData:
 
 
 def query_folds(qid: np.ndarray, n_folds: int, seed: int) -> tuple[np.ndarray, list[int]]:
-    """Deal the queries out at random: each row's fold, and each fold's number of queries."""
+    """Assign queries to folds at random. Returns each row's fold, and each fold's number of queries."""
     queries, query_of_row = np.unique(qid, return_inverse=True)
     if len(queries) < n_folds:
         raise InputError(f"There are {len(queries)} queries, too few for {n_folds} folds. Use fewer folds.")

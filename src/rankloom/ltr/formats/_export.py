@@ -21,7 +21,7 @@ from rankloom.ltr.formats._files import content_lines, write_text
 from rankloom.ltr.formats._lightgbm import lightgbm_text
 from rankloom.ltr.formats._ranklib_read import RankLibModel
 from rankloom.ltr.formats._ranklib_write import linear_text, network_text, trees_text
-from rankloom.ltr.formats._search_engines import elasticsearch_body, solr_body
+from rankloom.ltr.formats._search_engines import plugin_body, require_shallow_trees, solr_body
 from rankloom.ltr.formats._sources import Features, load_model
 from rankloom.ltr.formats._xgboost import xgboost_json
 
@@ -59,7 +59,7 @@ def export(
         _require_logistic(scorer, target)
 
     if target in _SEARCH_ENGINES:
-        text = _upload_body(scorer, names, target, name, store)
+        text = _upload_body(scorer, names, target, name, store, features is not None)
     elif target == "ranklib":
         text = _ranklib_text(scorer, names, source)
     elif isinstance(scorer, Forest):
@@ -175,18 +175,25 @@ def _require_logistic(network: FeedForward, target: str) -> None:
 
 
 def _upload_body(
-    scorer: Forest | FeedForward, names: list[str] | None, engine: str, name: str, store: str | None
+    scorer: Forest | FeedForward,
+    names: list[str] | None,
+    engine: str,
+    name: str,
+    store: str | None,
+    is_order_known: bool,
 ) -> str:
     if names is None:
         raise InputError(
             "A search engine finds features by name, and this model's have none. "
             "List them in order with --features FILE (from Python, features=[...])."
         )
+    if isinstance(scorer, Forest):
+        require_shallow_trees(scorer)
     if engine == "solr":
         return solr_body(scorer, names, name, store)
     if isinstance(scorer, Forest) and _trees.lowest_leaves(scorer).sum() < 0:
         notice("this model may give negative scores, which Lucene rejects. --non-negative prevents that.")
-    return elasticsearch_body(scorer, names, name)
+    return plugin_body(scorer, names, name, engine, is_order_known)
 
 
 def _ranklib_text(scorer: Forest | FeedForward, names: list[str] | None, source: object) -> str:

@@ -10,7 +10,7 @@ import numpy as np
 from rankloom._errors import InputError
 from rankloom._text_files import opened_text
 from rankloom.ltr._forest import LEAF, Forest
-from rankloom.ltr._paths import Nodes, walk
+from rankloom.ltr._paths import walk
 from rankloom.ltr.formats._feed_forward import FeedForward, Layer
 from rankloom.ltr.formats._files import excerpt
 from rankloom.ltr.formats._letor_scan import MAX_FEATURE_ID
@@ -57,7 +57,7 @@ class RankLibModel:
         X, total = np.ascontiguousarray(X, np.float32), np.zeros(len(X))
         for bag in self.bags:
             scores = np.empty(len(X), np.float32)  # So the sum is rounded after each tree, as in RankLib.
-            walk(X, 0.0, Nodes.of(bag), scores)
+            walk(X, 0.0, bag.nodes, scores)
             total += scores
         return total / len(self.bags)
 

@@ -6,24 +6,28 @@ from typing import Any
 
 import numpy as np
 
+from rankloom._console import notice
 from rankloom._errors import InputError
 from rankloom.ltr._forest import LEAF, Forest
 from rankloom.ltr.formats._feed_forward import FeedForward
-from rankloom.ltr.formats._ranklib_write import java_number, linear_text, network_text
+from rankloom.ltr.formats._ranklib_write import java_number, linear_text, network_text, trees_text
 from rankloom.ltr.formats._trees import levels, missing_unlike_zero, strict_thresholds
 
 # A split takes up to two levels of JSON, and common parsers stop at 1,000.
 MAX_NESTED_DEPTH = 400
+_ZOOKEEPER_BYTES = 0xFFFFF  # The default of jute.maxbuffer.
 _SOLR_SLACK = np.float32(1e-6)
 _SOLR_MODELS = "org.apache.solr.ltr.model."
 
 _Node = dict[str, Any]
 
 
-def elasticsearch_body(scorer: Forest | FeedForward, names: list[str], model_name: str) -> str:
+def plugin_body(
+    scorer: Forest | FeedForward, names: list[str], model_name: str, engine: str, is_order_known: bool
+) -> str:
     """`names` is the whole feature set, in order. A network must be linear or all sigmoids."""
     if isinstance(scorer, Forest):
-        kind, definition = "xgboost+json", json.dumps(_xgboost_dump(scorer, names), separators=(",", ":"))
+        kind, definition = _plugin_trees(scorer, names, engine)
     elif not scorer.is_linear:
         kind, definition = "ranklib", network_text("RankNet", {}, scorer)
     elif scorer.layers[0].bias[0]:  # The plugin's own linear model has no intercept.
@@ -31,8 +35,40 @@ def elasticsearch_body(scorer: Forest | FeedForward, names: list[str], model_nam
     else:
         used, weights = _first_layer(scorer, names)
         kind, definition = "linear", json.dumps(dict(zip(used, weights[:, 0].tolist(), strict=True)))
+    if kind == "ranklib" and not is_order_known:
+        notice(
+            "the plugin finds this model's features by position. Give the feature set with --features FILE "
+            f"(from Python, features=[...]), unless it lists them in this order: {', '.join(names)}."
+        )
     model = {"name": model_name, "model": {"type": f"model/{kind}", "definition": definition}}
     return json.dumps({"model": model}) + "\n"
+
+
+def _plugin_trees(forest: Forest, names: list[str], engine: str) -> tuple[str, str]:
+    """The model's type and definition.
+
+    In `xgboost+json`, older plugins read a feature that doesn't match as 0, and newer ones follow each
+    split's `missing`. Several 3.x releases for OpenSearch do neither, and always send it right.
+    In `ranklib`, every release reads it as 0.
+    """
+    if (nodes := missing_unlike_zero(forest)).size:
+        notice(
+            f"this model tells a missing `{names[forest.feature[nodes[0]]]}` from 0. Older LTR plugins, and "
+            "several for OpenSearch 3, cannot, and will rank wrongly. For a model that every release scores "
+            "alike, train with 0 in place of missing values."
+        )
+    elif engine == "opensearch":
+        return "ranklib", trees_text("LambdaMART", {"No. of trees": forest.n_trees}, [forest], weight=1.0)
+    return "xgboost+json", json.dumps(_xgboost_dump(forest, names), separators=(",", ":"))
+
+
+def require_shallow_trees(forest: Forest) -> None:
+    for tree in range(forest.n_trees):
+        if (depth := len(levels(forest, tree)) - 1) > MAX_NESTED_DEPTH:
+            raise InputError(
+                f"Tree {tree + 1} is {depth} splits deep, and search engines read trees of "
+                f"up to {MAX_NESTED_DEPTH}. Train with fewer leaves."
+            )
 
 
 def solr_body(scorer: Forest | FeedForward, names: list[str], model_name: str, store: str | None) -> str:
@@ -49,8 +85,15 @@ def solr_body(scorer: Forest | FeedForward, names: list[str], model_name: str, s
             for matrix, layer in zip(matrices, scorer.layers, strict=True)
         ]
         kind, params = "NeuralNetworkModel", {"layers": layers}
-    body = {"class": _SOLR_MODELS + kind, "name": model_name} | ({"store": store} if store else {})
-    return json.dumps({**body, "features": [{"name": name} for name in used], "params": params}) + "\n"
+    header = {"class": _SOLR_MODELS + kind, "name": model_name} | ({"store": store} if store else {})
+    body = {**header, "features": [{"name": name} for name in used], "params": params}
+    if (stored := len(json.dumps(body, indent=2))) > _ZOOKEEPER_BYTES:  # Older Solrs store it indented.
+        notice(
+            f"Solr may store this model as {stored / 1e6:.1f} MB, and SolrCloud's ZooKeeper holds 1 MB for "
+            "all models together. Train a smaller one, raise jute.maxbuffer, or load the file through a "
+            "DefaultWrapperModel."
+        )
+    return json.dumps(body) + "\n"
 
 
 def _first_layer(network: FeedForward, names: list[str]) -> tuple[list[str], np.ndarray]:
@@ -68,11 +111,6 @@ def _nested(
     roots = []
     for tree in range(forest.n_trees):
         by_depth = levels(forest, tree)
-        if len(by_depth) - 1 > MAX_NESTED_DEPTH:
-            raise InputError(
-                f"Tree {tree + 1} is {len(by_depth) - 1} splits deep, and search engines read JSON trees of "
-                f"up to {MAX_NESTED_DEPTH}. Train with fewer leaves."
-            )
         built: dict[int, _Node] = {}
         for depth, level in reversed(list(enumerate(by_depth))):
             for node in level.tolist():

@@ -49,7 +49,7 @@ def _counts_from(first: int, names: list[str]) -> bool:
 
 @dataclass(frozen=True)
 class DataReader:
-    """The user's say about their files. A column that is not named here is found by its usual names."""
+    """The user's options for reading files. A column not named here is found by its usual names."""
 
     encoding: str | None = None
     query_column: str | None = None

@@ -19,7 +19,7 @@ _DOCUMENT_COLUMNS = ("doc_id", "docid", "document_id", "id")
 _SAVED_INDEXES = ("unnamed:_0", "__index_level_0__", "__null_dask_index__")
 
 
-class _Need(NamedTuple):
+class _RequiredColumn(NamedTuple):
     any_of: list[str]  # of these columns
     remedy: str
 
@@ -37,14 +37,17 @@ def read_ranking_table(
     query_names = [canonical(query_column)] if query_column else list(_QUERY_COLUMNS)
     grade_names = [canonical(grade_column)] if grade_column else list(_GRADE_COLUMNS)
     ignored = [canonical(name) for name in ignored]
-    needs = [_Need([name], "Correct the name after --ignore.") for name in ignored]
+    required = [_RequiredColumn([name], "Correct the name after --ignore.") for name in ignored]
     if graded or query_column:
-        needs.append(_Need(query_names, "Name the column of query ids with --query-column."))
+        required.append(_RequiredColumn(query_names, "Name the column of query ids with --query-column."))
     if graded or grade_column:
-        needs.append(_Need(grade_names, "Name the column of grades with --grade-column."))
-    needs += [_Need([canonical(name)], "The model was trained on it, so add it.") for name in features or ()]
-    table = source if isinstance(source, Table) else _read(source, needs, query_names, encoding)
-    _require(needs, table.name, table.columns)
+        required.append(_RequiredColumn(grade_names, "Name the column of grades with --grade-column."))
+    required += [
+        _RequiredColumn([canonical(name)], "The model was trained on it, so add it.")
+        for name in features or ()
+    ]
+    table = source if isinstance(source, Table) else _read(source, required, query_names, encoding)
+    _require(required, table.name, table.columns)
     query, grade, document = (
         [name for name in names if name in table.columns and name not in ignored]
         for names in (query_names, grade_names, _DOCUMENT_COLUMNS)
@@ -71,19 +74,19 @@ def read_ranking_table(
     )
 
 
-def _read(path: Path, needs: list[_Need], query_names: list[str], encoding: str | None) -> Table:
+def _read(path: Path, required: list[_RequiredColumn], query_names: list[str], encoding: str | None) -> Table:
     """The header is the first line with a column that we know, which skips any title above it."""
-    landmarks = (*query_names, *(name for need in needs for name in need.any_of))
+    landmarks = (*query_names, *(name for need in required for name in need.any_of))
     try:
         return read_table(path, [landmarks], encoding)
     except MissingColumn as error:
-        _require(needs, str(path), error.found)
+        _require(required, str(path), error.found)
         return read_table(path, [], encoding)
 
 
-def _require(needs: list[_Need], table_name: str, columns: Sequence[str]) -> None:
+def _require(required: list[_RequiredColumn], table_name: str, columns: Sequence[str]) -> None:
     present = set(columns)
-    for any_of, remedy in needs:
+    for any_of, remedy in required:
         if present.isdisjoint(any_of):
             raise InputError(f"{lacks_column(table_name, any_of, columns)} {remedy}")
 
@@ -92,7 +95,7 @@ def _numeric_columns(table: Table, names: list[str]) -> dict[str, np.ndarray]:
     """A column that is mostly words is text. One that is mostly numbers may hold nothing else."""
     values, texts = {}, []
     for name in names:
-        numbers, stray = table.lenient_numbers(name)
+        numbers, stray = table.parsed_numbers(name)
         if stray.sum() > np.isfinite(numbers).sum() and not table.is_yes_or_no(name):
             texts.append(table.spellings[name])
         else:
@@ -106,7 +109,7 @@ def _numeric_columns(table: Table, names: list[str]) -> dict[str, np.ndarray]:
 
 def _numbers(table: Table, name: str) -> np.ndarray:
     """TRUE and FALSE are 1 and 0, as they are in a format that has types."""
-    numbers, stray = table.lenient_numbers(name)
+    numbers, stray = table.parsed_numbers(name)
     if stray.all() and table.is_yes_or_no(name):
         return table.flags(name).astype(np.float64)
     return table.numbers(name) if stray.any() else numbers
@@ -115,13 +118,8 @@ def _numbers(table: Table, name: str) -> np.ndarray:
 def _matrix(table: Table, values: dict[str, np.ndarray]) -> np.ndarray:
     X = np.empty((len(table), len(values)), np.float32)
     for column, (name, numbers) in enumerate(values.items()):
-        with np.errstate(over="ignore"):
-            X[:, column] = numbers
-        if (too_large := np.isinf(X[:, column])).any():
-            raise table.error(
-                int(too_large.argmax()),
-                f"`{name}` is too large for a float32. Clip it or take its logarithm.",
-            )
+        table.refuse_huge_numbers(name, numbers)
+        X[:, column] = numbers
     return X
 
 

@@ -4,12 +4,11 @@ from typing import Any
 
 import numpy as np
 
-from rankloom.ltr._forest import LEAF, NODE_ARRAYS, Forest
+from rankloom.ltr._forest import LEAF, Forest
 
 
 def with_nodes(forest: Forest, **changes: Any) -> Forest:
-    names = ("n_features", "tree_offsets", "base_score", *NODE_ARRAYS)
-    return Forest(**{name: getattr(forest, name) for name in names} | changes)
+    return Forest(**forest.to_tree() | {"n_features": forest.n_features} | changes)
 
 
 def on_columns(forest: Forest, columns: np.ndarray, n_features: int) -> Forest:

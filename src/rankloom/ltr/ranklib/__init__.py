@@ -1,1 +1,1 @@
-"""`rankloom ranklib`: RankLib's command line on our rankers. `docs/ranklib.md` lists the differences."""
+"""`rankloom ranklib`: RankLib's command line on our rankers. `docs/ltr/ranklib.md` lists the differences."""

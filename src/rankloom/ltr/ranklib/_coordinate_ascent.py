@@ -22,9 +22,9 @@ def coordinate_ascent(
     flags: Flags,
     progress: Progress,
 ) -> np.ndarray:
-    """The best weights of all restarts, by validation data if there is any. Their sizes sum to 1."""
+    """The best weights of all restarts, by validation data if there is any. Their L1 norm is 1."""
     random = np.random.default_rng(flags.seed)
-    search = _Search(train, measure.on(train), flags)
+    search = _LineSearch(train, measure.on(train), flags)
     judged = valid or train
     progress.start((7, 8, 7))
     results = []
@@ -53,7 +53,7 @@ def _weighted_sum(by_feature: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return scores
 
 
-class _Search:
+class _LineSearch:
     def __init__(self, train: RankLists, per_list: Callable[[np.ndarray], np.ndarray], flags: Flags) -> None:
         self._by_feature = np.ascontiguousarray(train.data.X.T)
         self._per_list = per_list

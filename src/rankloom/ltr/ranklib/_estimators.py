@@ -106,11 +106,10 @@ def _fit(
         if show_round:
             show_round(number, [values[-1] for values in log.history.values()])
 
-    log, datasets = TrainingLog(show), {name: _dataset(part) for name, part in parts.items()}
+    log = TrainingLog(show)
+    datasets = {
+        name: Dataset.read(Matrix(each.data.X), each.data.y, each.list_of_row) for name, each in parts.items()
+    }
     with Threads(count_threads(flags.thread)) as threads:
         ranker._train(Job(goal.objective, datasets, meters, None, threads), log)
     return log.history["train"][-1]
-
-
-def _dataset(lists: RankLists) -> Dataset:
-    return Dataset.read(Matrix(lists.data.X), lists.data.y, lists.list_of_row)

@@ -1,6 +1,7 @@
 """What RankLib prints. Scripts search these lines, so they go to stdout as they do there."""
 
 import math
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -42,9 +43,16 @@ class Progress:
 
     def row(self, *cells: object) -> None:
         texts = (rounded(cell) if isinstance(cell, float) else str(cell) for cell in cells)
-        self.say(
-            "".join(f"{text:{width}.{width}} | " for text, width in zip(texts, self.widths, strict=False))
-        )
+        self.say("".join(f"{_cell(text, width)} | " for text, width in zip(texts, self.widths, strict=False)))
+
+
+def _cell(text: str, width: int) -> str:
+    """Pad or cut to `width`. A number loses only decimals, and overflows rather than change its magnitude."""
+    if number := re.fullmatch(r"([-+]?\d+(?:\.\d(?=\d*E))?)([.\d]*)(E-?\d+)?", text):
+        head, decimals, exponent = number.groups("")
+        room = max(0, width - len(head) - len(exponent))
+        return f"{head}{decimals[:room].rstrip('.')}{exponent}".ljust(width)
+    return text[:width].ljust(width)
 
 
 def print_settings(flags: Flags) -> None:

@@ -12,8 +12,15 @@ import numpy as np
 
 from rankloom.ltr._binning import MISSING_BIN, Bins
 from rankloom.ltr._histogram import Pool, Scale
-from rankloom.ltr._partition import Cut, Span
-from rankloom.ltr._splitting import CANDIDATE, SPLIT, Search, scratch_for, search_feature, search_features
+from rankloom.ltr._node_rows import Cut, Span
+from rankloom.ltr._split_finding import (
+    CANDIDATE,
+    SPLIT,
+    SplitContext,
+    scratch_for,
+    search_feature,
+    search_features,
+)
 from rankloom.ltr._tree import Tree
 from rankloom.ltr.sharded._shard import Shard
 
@@ -71,17 +78,17 @@ class ShardedRows:
     def sum_nodes(self, spans: list[Span]) -> list[int]:
         return self._keep(self._shards.each(Shard.sum_nodes, [(own,) for own in self._by_shard(spans)]))
 
-    def best_splits(self, requests: np.ndarray, search: Search) -> np.ndarray:
-        """As `find_splits`, but the winners of all nodes have their rows counted in one round trip."""
-        candidates = np.empty((len(requests), len(search.features)), CANDIDATE)
+    def best_splits(self, requests: np.ndarray, context: SplitContext) -> np.ndarray:
+        """As `find_splits`, but one round trip counts the rows of every node's best split."""
+        candidates = np.empty((len(requests), len(context.features)), CANDIDATE)
         _, *scratch = scratch_for(0)
         for request, own in zip(requests, candidates, strict=True):
-            search_features(request, search, own, *scratch)
-        while self._recount_winners(requests, search, candidates):
+            search_features(request, context, own, *scratch)
+        while self._recount_winners(requests, context, candidates):
             pass
         winners = candidates["gain"].argmax(axis=1)
         splits, best = np.empty(len(requests), SPLIT), candidates[np.arange(len(requests)), winners]
-        splits["feature"] = search.features[winners]
+        splits["feature"] = context.features[winners]
         for name in "gain", "bin", "missing_left", "left_total":
             splits[name] = best[name]
         return splits
@@ -92,10 +99,10 @@ class ShardedRows:
         parts = {name: None for own in values for name in own}  # Any shard may lack validation rows.
         return {name: np.concatenate([own[name] for own in values if name in own]) for name in parts}
 
-    def _recount_winners(self, requests: np.ndarray, search: Search, candidates: np.ndarray) -> bool:
-        """Search again each winning feature whose cut leaves a side too small. Says if any was unchecked."""
+    def _recount_winners(self, requests: np.ndarray, context: SplitContext, candidates: np.ndarray) -> bool:
+        """Count each best split's rows, and redo any with too small a side. False if none was left."""
         unchecked = [
-            (request, int(search.features[winner]), own[winner])
+            (request, int(context.features[winner]), own[winner])
             for request, own, winner in zip(requests, candidates, candidates["gain"].argmax(1), strict=True)
             if own[winner]["gain"] > 0 and not own[winner]["counted"]
         ]
@@ -116,10 +123,10 @@ class ShardedRows:
         _, _, *scratch = scratch_for(0)
         for (request, feature, best), counts in zip(unchecked, np.sum(by_shard, axis=0), strict=True):
             best["counted"] = True
-            # A shard that stopped early has enough on both sides alone, so short counts are always whole.
+            # A shard stops counting only once both sides have enough, so a count that is too low is exact.
             n_left = counts[: best["bin"] + 1].sum() + counts[MISSING_BIN] * best["missing_left"]
             if min(n_left, counts.sum() - n_left) < min_rows:
-                search_feature(request, search, feature, counts, *scratch, best)
+                search_feature(request, context, feature, counts, *scratch, best)
         return True
 
     def _by_shard(self, nodes: Sequence[tuple[int, ...]]) -> list[list[tuple[int, ...]]]:

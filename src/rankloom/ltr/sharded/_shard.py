@@ -1,4 +1,4 @@
-"""One worker's share of the queries. The driver calls these methods, and is sent no row but a sample."""
+"""One worker's share of the queries. The driver calls these methods; only a sample of rows reaches it."""
 
 from collections import Counter
 from collections.abc import Callable, Sequence
@@ -12,11 +12,11 @@ from rankloom.ltr._boosting import TreeRanker
 from rankloom.ltr._histogram import Scale
 from rankloom.ltr._inputs import Dataset, Matrix
 from rankloom.ltr._lambdas import NoPairs
+from rankloom.ltr._node_rows import Cut, Span
 from rankloom.ltr._objectives import Objective
-from rankloom.ltr._partition import Cut, Span
 from rankloom.ltr._ranker import Job
 from rankloom.ltr._rows import LocalRows
-from rankloom.ltr._splitting import sides_are_large
+from rankloom.ltr._split_finding import sides_are_large
 from rankloom.ltr._threads import Threads
 from rankloom.ltr._training_log import meter_for
 from rankloom.ltr._tree import Node, Tree
@@ -94,14 +94,14 @@ class Shard:
         base_score: float,
         n_histograms: int,
     ) -> NoPairs | None:
-        """Bin the rows and drop their values. Having no pair is only a fault if no shard has one."""
+        """Bin the rows and drop their values. A shard may lack pairs, as long as another has some."""
         parts, self._parts = self._parts, {}
         meters = {name: meter_for(metrics[name], data, self._threads) for name, data in parts.items()}
         job, fault = Job(metrics["train"], parts, meters, None, self._threads), None
         try:
             objective: Objective = ranker._objective(job, chosen)
         except NoPairs as error:
-            objective, fault = _Indifferent(), error
+            objective, fault = _ZeroGradients(), error
         objective.base_score = base_score
         self._rows = LocalRows(job, objective, bins, n_histograms)
         return fault
@@ -141,7 +141,7 @@ class Shard:
         return sums
 
 
-class _Indifferent:
+class _ZeroGradients:
     base_score = 0.0
 
     def compute(self, scores: np.ndarray, gradients: np.ndarray, hessians: np.ndarray) -> None:
