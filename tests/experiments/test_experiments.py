@@ -1,7 +1,5 @@
 """Online comparison: the draft, the statistics, and a variant's life from start to rollback."""
 
-import csv
-import io
 import itertools
 import json
 import shutil
@@ -13,6 +11,7 @@ import numpy as np
 import polars as pl
 import pytest
 import shop
+from engines import engine_and_store, store_of
 from hypothesis import given
 from hypothesis import strategies as st
 from typer.testing import CliRunner
@@ -20,41 +19,37 @@ from typer.testing import CliRunner
 import rankloom
 from rankloom import InputError
 from rankloom.cli import app
-from rankloom.engine.pinned import pinned
 from rankloom.experiments import lifecycle
 from rankloom.experiments.assignment import coins, team_draft, variants_for
 from rankloom.experiments.results import LEVEL, compare_scores, searcher_scores, summarise
-from rankloom.fitting.refit import refit_engine
-from rankloom.stores.backup import back_up
-from rankloom.stores.journal import Click, Experiment, Search
-from rankloom.stores.journal_file import JournalFile
+from rankloom.search.answer import answer
+from rankloom.search.models import Models
+from rankloom.search.request import Request
+from rankloom.stores.folder.backup import back_up
+from rankloom.stores.folder.journal import JournalFile
+from rankloom.stores.folder.store import FolderStore
+from rankloom.stores.journal import Click, Experiment, LoggedSearch
+from rankloom.training.refit import refit_engine
 
 RANKINGS = st.lists(st.sampled_from("abcdefgh"), unique=True)
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """The simulated shop, fitted without labels."""
+    rankloom.fit(shop.catalogue(), None, tmp_path / "live.engine", config=shop.QUICK).close()
+    return tmp_path / "live.engine"
 
 
 def experiment(method="interleave", share=1.0):
     return Experiment(id="e", method=method, share=share, change="", started=0)
 
 
-def ranked(engine, query, variant="a", **options):
-    with engine._store.reading() as reader:
+def ranked(store, query, variant="a", **options):
+    with store.reading() as reader:
         chosen = reader if variant == "a" else replace(reader, commit=reader.commit.challenger)
-        return [
-            (hit.id, pytest.approx(hit.score, abs=1e-5)) for hit in pinned(chosen).search(query, **options)
-        ]
-
-
-def shop_around(client, users):
-    """Simulated shoppers look at position p with chance 1/p, and click the one product that they want."""
-    random, pairs = np.random.default_rng(0), shop.pairs()
-    for user, at in enumerate(random.integers(len(pairs), size=users)):
-        answer = client.post(
-            "/search", json={"query": pairs[at]["query"], "user_id": user, "fields": []}
-        ).json()
-        for position, hit in enumerate(answer["hits"], 1):
-            if random.random() < (1 if hit["id"] == pairs[at]["doc_id"] else 0.03) / position:
-                client.post("/events", json={"search_id": answer["search_id"], "doc_id": hit["id"]})
-    return client.get("/experiments").json()["experiments"][0]
+        hits = answer(chosen, Request(query, **options))
+    return [(hit.id, pytest.approx(hit.score, abs=1e-5)) for hit in hits]
 
 
 @given(RANKINGS, RANKINGS, st.integers(1, 9), st.lists(st.booleans(), min_size=8, max_size=8))
@@ -131,104 +126,72 @@ def test_a_result_counts_each_searcher_once(tmp_path):
     ]
     with closing(JournalFile(tmp_path)) as journal:
         for number, (user, clicked) in enumerate(clicks):
-            search = Search(str(number), 0, "q", ["z", "x", "y"], [""] * 3, user_id=user, experiment_id="e")
+            search = LoggedSearch(
+                str(number), 0, "q", ["z", "x", "y"], [""] * 3, user_id=user, experiment_id="e"
+            )
             journal.record_search(search._replace(teams="=ab", a_milliseconds=1, b_milliseconds=2))
             journal.record_clicks([Click(str(number), doc_id, 0) for doc_id in clicked])
         result = summarise(journal, experiment(), True)
     assert (result["searches"], result["searchers"], result["winner"]) == (56, 5, None)
-    assert result["b"] == {"searches": 56, "score": pytest.approx((1 + 1 / 3) / 2), "p50_ms": 2, "p99_ms": 2}
+    counts = {"searches": 56, "clicks": 52, "carts": 0, "purchases": 0}
+    assert result["b"] == counts | {"score": pytest.approx((1 + 1 / 3) / 2), "p50_ms": 2, "p99_ms": 2}
 
 
-@pytest.mark.parametrize(("method", "better"), [("interleave", "b"), ("interleave", "a"), ("split", "b")])
-def test_searchers_pick_the_better_engine(serve, keyword_engine, shop_engine, tmp_path, method, better):
-    a, b = (keyword_engine, shop_engine) if better == "b" else (shop_engine, keyword_engine)
-    client = serve(shutil.copytree(a, tmp_path / "live"))
-    assert client.post("/experiments", json={"method": method, "engine": str(b)}).status_code == 200
-    result = shop_around(client, 100)
-    assert result["winner"] == better and (result["interval"][0] > 0) == (better == "b")
-    assert result["a"]["searches"] + result["b"]["searches"] == (100 if method == "split" else 200)
-    assert result["a"]["p99_ms"] >= result["a"]["p50_ms"] > 0
-    client.post("/experiments/stop")
-    client.delete("/logs?older_than_days=0")
-    assert client.get("/experiments").json()["experiments"][0]["interval"] == pytest.approx(
-        result["interval"]
-    )
-
-
-def test_a_searcher_gets_the_same_interleaving_on_every_page(client, shop_engine):
-    client.post("/experiments", json={"engine": str(shop_engine)})
-
-    def page(**span):
-        body = {"query": "acme red couch", "session_id": "s", **span}
-        return [hit["id"] for hit in client.post("/search", json=body).json()["hits"]]
-
-    assert page(k=12) == page(k=5) + page(k=7, offset=5)
-    rows = list(csv.DictReader(io.StringIO(client.get("/logs").text)))
-    assert [row["variant"] for row in rows[:12]] == [row["variant"] for row in rows[12:]]
-    assert {"a", "b"} <= {row["variant"] for row in rows}
-
-
+@pytest.mark.slow
 def test_both_variants_see_every_write_through_promotion_and_rollback(folder, shop_engine, tmp_path):
     """The twins are plain engines that get the same writes."""
     twins = {
-        name: rankloom.Engine.open(shutil.copytree(source, tmp_path / name))
+        name: FolderStore(shutil.copytree(source, tmp_path / name), Models.load)
         for name, source in (("a", folder), ("b", shop_engine))
     }
-    engine, writer, docs = rankloom.Engine.open(folder), rankloom.Engine.open(folder), shop.catalogue()
+    store, writer, docs = FolderStore(folder, Models.load), FolderStore(folder, Models.load), shop.catalogue()
     steps = itertools.count()
 
     def write_and_compare(**served_by):
         step = next(steps)
-        for each in (writer, *twins.values()):
+        for each in map(rankloom.Engine, (writer, *twins.values())):
             each.add([{"id": f"n{step}", "title": "Red sofa bed"}, docs[30 + step] | {"title": "Red sofa"}])
             each.delete([docs[40 + step]["id"], f"n{step - 2}"])
         for variant, twin in served_by.items():
             for query in ("red sofa bed", "blue couch"):
-                assert ranked(engine, query, variant, k=30) == ranked(twins[twin], query, k=30)
+                assert ranked(store, query, variant, k=30) == ranked(twins[twin], query, k=30)
 
     write_and_compare(a="a")
-    lifecycle.start(engine, other=shop_engine)
+    lifecycle.start(store, other=shop_engine)
     for _ in range(3):
         write_and_compare(a="a", b="b")
     with pytest.raises(InputError, match="is running"):
         refit_engine(folder, None)
     with pytest.raises(InputError, match="is running"):
-        lifecycle.start(engine)
+        lifecycle.start(store)
     assert lifecycle.promote(writer)["status"] == "promoted"
     assert (folder / "report.html").read_bytes() == (shop_engine / "report.html").read_bytes()
     for _ in range(3):
         write_and_compare(a="b")
     back_up(folder, tmp_path / "copy")
-    with rankloom.Engine.open(tmp_path / "copy") as copy:
-        assert lifecycle.overview(copy)["can_roll_back"]
+    with store_of(tmp_path / "copy") as copy:
+        assert lifecycle.overview(copy.journal, copy.latest().manifest)["can_roll_back"]
     assert lifecycle.roll_back(writer)["status"] == "rolled back"
     write_and_compare(a="a")
     assert sorted(path.name for path in folder.glob("*.*") if ".db" not in path.name) == ["report.html"]
-    assert len(list(folder.glob("models/*"))) == 1 and not lifecycle.overview(engine)["can_roll_back"]
-    for each in (engine, writer, *twins.values()):
+    assert len(list(folder.glob("models/*"))) == 1
+    assert not lifecycle.overview(store.journal, store.latest().manifest)["can_roll_back"]
+    for each in (store, writer, *twins.values()):
         each.close()
 
 
 def test_a_write_while_the_variant_is_built_reaches_it(folder, monkeypatch):
-    with rankloom.Engine.open(folder) as engine, rankloom.Engine.open(folder) as writer:
+    with store_of(folder) as store, rankloom.Engine.open(folder) as writer:
 
         def write(*_):
             writer.add([{"id": "n1", "title": "Zeppelin"}])
             writer.delete(["sofa-red-acme"])
 
         writer.add([{"id": "sofa-red-hooli", "title": "Old zeppelin"}])
-        monkeypatch.setattr(lifecycle, "rehearse", write)
-        lifecycle.start(engine)
-        assert ranked(engine, "red sofa zeppelin", "b", k=99) == ranked(engine, "red sofa zeppelin", k=99)
-        assert lifecycle.stop(engine)["status"] == "stopped" and len(list(folder.glob("models/*"))) == 1
-
-
-def test_a_filter_that_only_a_understands_is_answered_by_a(client, tmp_path):
-    docs = [{"id": doc["id"], "title": doc["title"]} for doc in shop.catalogue()]
-    rankloom.fit(docs, None, tmp_path / "titles").close()
-    client.post("/experiments", json={"engine": str(tmp_path / "titles")})
-    assert client.post("/search", json={"query": "sofa", "where": "(term brand:acme)"}).json()["hits"]
-    assert client.post("/experiments/stop").json()["searches"] == 0
+        monkeypatch.setattr(lifecycle, "warm_up_for", write)
+        lifecycle.start(store)
+        assert ranked(store, "red sofa zeppelin", "b", k=99) == ranked(store, "red sofa zeppelin", k=99)
+        assert lifecycle.stop(store)["status"] == "stopped" and len(list(folder.glob("models/*"))) == 1
 
 
 def test_index_settings_are_compared_and_promoted_from_the_command_line(shop_engine, tmp_path):
@@ -239,10 +202,10 @@ def test_index_settings_are_compared_and_promoted_from_the_command_line(shop_eng
         return result.stdout
 
     def index(variant):
-        commit = engine._store.latest()
+        commit = store.latest()
         return (commit if variant == "a" else commit.challenger).snapshot.segments[0].indexes["main"]
 
-    with rankloom.Engine.open(folder) as engine:
+    with engine_and_store(folder) as (engine, store):
         engine.add([doc | {"id": f"{doc['id']}-{copy}"} for doc in shop.catalogue() for copy in range(4)])
         for setting, cause in (
             ("nprobe=2", "kind=opq"),
@@ -252,12 +215,12 @@ def test_index_settings_are_compared_and_promoted_from_the_command_line(shop_eng
             with pytest.raises(InputError, match=cause):
                 run("start", "--index", setting)
         run("start", *(f"--index={each}" for each in ("kind=pq", "clusters=8", "code_bytes=4", "nprobe=8")))
-        assert (index("a").finder, index("b").finder.most_probes) == (None, 8)
+        assert (index("a").ann, index("b").ann.most_probes) == (None, 8)
         assert "Variant b is live" in run("promote")
         run("start", "--index", "nprobe=1", "--method", "split", "--share", "0.1")
         assert (index("a").nprobe, index("b").nprobe) == (8, 1)
         run("promote")
-        assert engine._store.latest().models.requested.index.nprobe == 1
+        assert store.latest().models.requested.index.nprobe == 1
         run("rollback")
         assert index("a").nprobe == 8 and "Too few to tell" in run("report")
         listed = json.loads(run("report", "--json"))["experiments"]

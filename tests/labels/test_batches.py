@@ -8,9 +8,9 @@ import pytest
 from click_logs import DOCS, click_log
 
 from rankloom import InputError
-from rankloom.clicks import log as click_logs
-from rankloom.clicks import reading
-from rankloom.clicks.log import EARLY, RECENT, REPORT
+from rankloom.labels import log as click_logs
+from rankloom.labels import reading
+from rankloom.labels.log import EARLY, RECENT, REPORT
 from rankloom.settings import Settings
 from rankloom.tables import grids
 from rankloom.tables.spreadsheets import inert
@@ -36,9 +36,9 @@ def grades(labels):
     return {(*searches[search], DOCS[doc]): float(grade) for search, doc, grade in entries}
 
 
-def rescues(labels):
-    searches, rescued = labels.searches.frame.rows(), labels.hard_positives
-    return {(*searches[at], DOCS[doc]) for at, doc in zip(rescued.owners, rescued.values, strict=True)}
+def hard_positives(labels):
+    searches, found = labels.searches.frame.rows(), labels.hard_positives
+    return {(*searches[at], DOCS[doc]) for at, doc in zip(found.owners, found.values, strict=True)}
 
 
 @pytest.mark.parametrize("name", ["log.csv", "log.csv.gz", "log.parquet", "log.jsonl"])
@@ -56,7 +56,7 @@ def test_a_shuffled_file_in_batches_equals_the_whole(tmp_path, request, name):
         {".csv": log.write_csv, ".parquet": log.write_parquet, ".jsonl": log.write_ndjson}[path.suffix](path)
     batched = read(path).labels
     assert grades(batched) == pytest.approx(grades(whole), abs=1e-5)
-    assert rescues(batched) == rescues(whole) and len(rescues(whole)) > 10
+    assert hard_positives(batched) == hard_positives(whole) and len(hard_positives(whole)) > 10
     assert grades(batched.history.labels(REPORT)) == pytest.approx(
         grades(whole.history.labels(REPORT)), abs=1e-5
     )
@@ -143,14 +143,16 @@ def test_text_made_safe_for_spreadsheets_reads_back_the_same(tmp_path):
     texts = ["=1+1", "'=1+1", "''-x", "@home", "+44 20", "-1.5", "'tis", " =A1", "a=b"]
     assert [inert(text) for text in texts[:6]] == ["'=1+1", "''=1+1", "'''-x", "'@home", "'+44 20", "-1.5"]
     pl.DataFrame({"query": list(map(inert, texts)), "doc_id": "d1"}).write_csv(tmp_path / "labels.csv")
-    assert read(tmp_path / "labels.csv").labels.searches.text("query").to_list() == [t.strip() for t in texts]
+    assert sorted(read(tmp_path / "labels.csv").labels.searches.text("query")) == sorted(
+        map(str.strip, texts)
+    )
 
 
-def test_a_search_without_hits_can_be_rescued_and_a_click_on_a_removed_document_is_no_failure(capsys):
+def test_a_search_without_hits_has_hard_positives_and_a_click_on_a_removed_document_is_no_failure(capsys):
     rows = [(1, 1, "nothing", None, None, 0), (2, 1, "next", "d1", 1, 1)]
     rows += [(3, 2, "removed", "gone", 1, 1), (3, 2, "removed", "d5", 2, 0), (4, 2, "other", "d2", 1, 1)]
     names = ["search_id", "session_id", "query", "doc_id", "position", "clicked"]
-    assert rescues(read(pl.DataFrame(rows, names, orient="row")).labels) == {("nothing", "d1")}
+    assert hard_positives(read(pl.DataFrame(rows, names, orient="row")).labels) == {("nothing", "d1")}
     assert "skipped 1 of 5" in capsys.readouterr().err
 
 

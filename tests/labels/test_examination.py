@@ -3,7 +3,7 @@ import polars as pl
 import pytest
 from click_logs import DEPTH, DOCS, attraction, click_log
 
-from rankloom.clicks.reading import read_labels
+from rankloom.labels.reading import read_labels
 from rankloom.settings import Settings
 
 POSITIONS = np.arange(1, DEPTH + 1.0)

@@ -1,8 +1,8 @@
 import pytest
 
 from rankloom import InputError
-from rankloom.clicks.context import choose_context
-from rankloom.clicks.reading import read_labels
+from rankloom.labels.context import choose_context
+from rankloom.labels.reading import read_labels
 from rankloom.settings import Settings
 from rankloom.tables import read_table
 
@@ -32,7 +32,7 @@ def test_a_repeated_pair_counts_for_more():
 def test_case_and_spacing_make_no_new_search():
     rows = [("red shoe", "a", "GB"), ("Red\u00a0 Shoe", "b", "gb"), ("hat", "c", "FR")]
     labels = labels_of(["query", "doc_id", "country"], rows)
-    assert labels.searches.frame.rows() == [("red shoe", "GB"), ("hat", "FR")]
+    assert labels.searches.frame.rows() == [("hat", "FR"), ("red shoe", "GB")]
 
 
 def test_judgments_of_one_pair_are_averaged():

@@ -4,9 +4,10 @@ import json
 import pytest
 
 from rankloom import InputError
-from rankloom.clicks.reading import read_labels
-from rankloom.clicks.ubi import read_ubi
+from rankloom.labels.reading import read_labels
+from rankloom.labels.ubi import read_ubi
 from rankloom.settings import Settings
+from rankloom.tables import canonical
 
 
 def query(page, text, hits=None, name="query_response_hit_ids", **more):
@@ -68,8 +69,75 @@ def test_attributes_are_context_and_a_client_is_a_session(tmp_path):
         event("2", "click", "c"),
     ]
     reading = read_labels(written(tmp_path / "u.jsonl", records), list("abc"), Settings())
-    assert reading.labels.searches.frame.rows() == [("trainrs", "GB"), ("trainers", "FR")]
-    assert reading.labels.hard_positives.row(0).tolist() == [2]
+    assert reading.labels.searches.frame.rows() == [("trainers", "FR"), ("trainrs", "GB")]
+    assert reading.labels.hard_positives.row(1).tolist() == [2]
+
+
+@pytest.mark.parametrize("spelled", [json.dumps, dict], ids=["as text", "as an object"])
+def test_a_later_page_goes_on_counting(tmp_path, spelled):
+    later = spelled({"from": 10, "size": 2, "query": {"range": {"price": {"from": 5}}}})
+    records = [
+        query("1", "listed", ["a"], query=spelled({"query": {"range": {"price": {"from": 5}}}})),
+        query("1", "listed", ["b", "c"], query=later),
+        event("1", "click", "c", 2),
+        query("2", "afresh", query=later),
+        event("2", "impression", "a", 2),
+        query("3", "counted on", query=later),
+        event("3", "impression", "a", 12),
+    ]
+    assert rows_of(written(tmp_path / "u.jsonl", records)) == [
+        ("afresh", 12, "a", False),
+        ("counted on", 12, "a", False),
+        ("listed", 1, "a", False),
+        ("listed", 11, "b", False),
+        ("listed", 12, "c", True),
+    ]
+
+
+@pytest.mark.parametrize("ids", [["sku7", "sku8"], ["7", "8"]])
+def test_hit_lists_of_lucenes_numbers_are_named_and_left_out(tmp_path, capsys, ids):
+    records = [query("1", "hat", ["0", "1"]), event("1", "click", ids[0], 1)]
+    labels = read_labels(written(tmp_path / "u.jsonl", records), ["0", "1", *ids], Settings()).labels
+    assert labels.docs.values.tolist() == [2] and "object_id_field" in capsys.readouterr().err
+
+
+def test_each_line_may_hold_an_array(tmp_path):
+    for lines in (
+        [QUERIES, EVENTS],
+        [[each] for each in QUERIES + EVENTS],
+        [*QUERIES, EVENTS],
+        [QUERIES + EVENTS],
+    ):
+        assert rows_of(written(tmp_path / "u.jsonl", lines)) == EXPECTED
+
+
+def test_an_ordinal_of_minus_one_is_no_position(tmp_path):
+    records = [*QUERIES, *EVENTS, event("1", "click", "a", -1), event("1", "click", "z", -1)]
+    hats = [("hat", 1, "a", True), ("hat", 2, "b", True), ("hat", 3, "z", True)]
+    assert rows_of(written(tmp_path / "u.jsonl", records)) == hats + EXPECTED[2:]
+
+
+@pytest.mark.parametrize("batch", [2, 1000])
+def test_records_mean_the_same_in_any_order(tmp_path, batch):
+    records = [
+        event("1", "impression", doc, user_query="cap", timestamp=f"2025-01-02T03:04:0{second}Z")
+        for second, doc in enumerate("cab")
+    ]
+    records += [query("2", "hat", ["a"], query_attributes={"^a$": name, "*": 1}) for name in "xy"]
+    for ordered in records, records[::-1]:
+        path = written(tmp_path / "u.jsonl", ordered)
+        assert [row[1:3] for row in rows_of(path, batch)] == [(1, "c"), (2, "a"), (3, "b"), (1, "a")]
+        frames = [table.frame for table in read_ubi(path, None, batch)]
+        assert {each for frame in frames for each in frame["timestamp"]} == {
+            "2025-01-02T03:04:00Z",
+            "2025-01-02T03:04:05Z",
+        }
+        assert {each for frame in frames for each in frame[canonical("^a$")]} == {None, "x"}
+
+
+def test_an_event_without_an_action_is_counted(tmp_path, capsys):
+    assert rows_of(written(tmp_path / "u.jsonl", [*QUERIES, *EVENTS, event("1", None, "a")])) == EXPECTED
+    assert "such as '(no action_name)'" in capsys.readouterr().err
 
 
 def test_what_is_left_out_is_counted(tmp_path, capsys):
@@ -85,7 +153,7 @@ def test_what_is_left_out_is_counted(tmp_path, capsys):
 @pytest.mark.parametrize(
     ("records", "message"),
     [
-        ([*QUERIES, event("1", "click", "a", -1)], "line 4: the `ordinal` is '-1'"),
+        ([*QUERIES, event("1", "click", "a", -2)], "line 4: the `ordinal` is '-2'"),
         ([query("1", "hat", "a,b")], "line 1: `query_response_hit_ids` is not a list"),
         ([query("1", "hat")], "no hit list, impression or click"),
         (QUERIES, "no row has a click"),

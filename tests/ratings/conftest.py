@@ -3,9 +3,10 @@ import shutil
 import numpy as np
 import pytest
 import shop
+from engines import store_of
 
 import rankloom
-from rankloom.fitting.relevance import train_filter
+from rankloom.ratings.filter_training import train_filter
 from rankloom.tables import read_table
 
 
@@ -59,8 +60,8 @@ def ratings(rater, shop_engine):
 def filtered_folder(shop_engine, ratings, tmp_path_factory):
     """Tests must not change it."""
     folder = shutil.copytree(shop_engine, tmp_path_factory.mktemp("filtered") / "shop.engine")
-    with rankloom.Engine.open(folder) as engine:
-        train_filter(engine._store, read_table(ratings), 0.05)
+    with store_of(folder) as store:
+        train_filter(store, read_table(ratings), 0.05)
     return folder
 
 

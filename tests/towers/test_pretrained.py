@@ -6,10 +6,13 @@ import huggingface_hub
 import numpy as np
 import pytest
 import shop
+from engines import pipeline_of
 
 import rankloom
 from rankloom import InputError
 from rankloom.towers.pretrained import PretrainedEncoder, _pool, find_model
+
+pytestmark = pytest.mark.slow
 
 MODEL = "sentence-transformers/all-MiniLM-L6-v2"
 
@@ -85,7 +88,7 @@ def test_it_works_with_no_labels_and_the_engine_keeps_its_own_copy(folder, tmp_p
 def test_with_labels_it_is_a_second_embedding_and_an_input_to_the_towers(folder, tmp_path):
     docs = [{"id": doc["id"], "title": doc["title"]} for doc in shop.catalogue()]
     engine = rankloom.fit(docs, shop.pairs(), tmp_path / "e", pretrained=MODEL, config=shop.QUICK)
-    models = engine._pipeline.models
+    models = pipeline_of(tmp_path / "e").models
     assert models.embeddings == ["main", "pretrained"]
     assert models.towers["main"].members[0].layout.query[-1].name == "pretrained"
     best = engine.search("green couch globex", explain=True)[0]

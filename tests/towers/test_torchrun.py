@@ -14,7 +14,10 @@ import shop
 
 import rankloom
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="names Linux's loopback interface"),
+]
 
 
 def torchrun(folder, *arguments):

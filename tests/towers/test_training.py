@@ -5,14 +5,13 @@ import numpy as np
 import pytest
 import shop
 import torch
+from engines import pipeline_of
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rankloom
 from rankloom._arrays import Ragged, unit_rows
-from rankloom.fitting.dataset import load_dataset
-from rankloom.fitting.embedding import TowerJob
-from rankloom.fitting.mining import fit_window, mine_negatives
+from rankloom.search.request import Request
 from rankloom.settings import Settings
 from rankloom.settings.towers import TowerRecipe, TowerSettings
 from rankloom.towers import losses
@@ -21,6 +20,11 @@ from rankloom.towers.examples import Bags, Batches
 from rankloom.towers.network import _GatedSum
 from rankloom.towers.table import EmbeddingTable
 from rankloom.towers.trainer import Trainer
+from rankloom.training.dataset import load_dataset
+from rankloom.training.mining import fit_window, mine_negatives
+from rankloom.training.towers import TowerJob
+
+pytestmark = pytest.mark.slow
 
 SMALL = TowerRecipe(dimension=32, epochs=4)
 
@@ -297,9 +301,9 @@ def test_an_engine_serves_an_ensemble(tmp_path, combine):
         shop.catalogue(), shop.pairs(), tmp_path / "e", config=shop.QUICK | {"towers": towers}
     )
     assert engine.search("green couch globex")[0].id == "sofa-green-globex"
-    pipeline = engine._pipeline
+    pipeline = pipeline_of(tmp_path / "e")
     queries = pipeline.prepare(pipeline.models.read_queries(["green couch"], None))
-    docs, scores = pipeline.search(queries, 5, "embedding")
+    docs, scores = pipeline.search(queries, Request(k=5, stage="embedding"))
     name = {"concatenate": "main", "cascade": "cascade"}[combine]
     records, rows = pipeline.snapshot.records(docs.values)
     np.testing.assert_allclose(

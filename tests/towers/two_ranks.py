@@ -11,12 +11,12 @@ import numpy as np
 import shop
 
 from rankloom.cli.fit import with_every_rank
-from rankloom.fitting.dataset import load_dataset
-from rankloom.fitting.embedding import TowerJob
 from rankloom.settings import Settings
 from rankloom.settings.towers import TowerRecipe
 from rankloom.towers.team import Team
 from rankloom.towers.trainer import Trainer
+from rankloom.training.dataset import load_dataset
+from rankloom.training.towers import TowerJob
 
 RECIPE = TowerRecipe(dimension=32, epochs=2, learning_rate=0.025, temperature=0.1)  # short of perfect recall
 FATAL = RECIPE.but(dimension=8)

@@ -5,10 +5,10 @@ import polars as pl
 import pytest
 from click_logs import DOCS, click_log
 
-from rankloom.fitting.dataset import load_dataset
-from rankloom.fitting.fit import fit_engine
-from rankloom.fitting.splits import choose_split
 from rankloom.settings import load_settings
+from rankloom.training.dataset import load_dataset
+from rankloom.training.fit import fit_engine
+from rankloom.training.splits import choose_split
 
 CATALOGUE = [{"id": doc, "title": f"query {doc[1:]}"} for doc in DOCS]
 QUICK = {"towers": {"enabled": False}, "ranker": {"trees": 10, "folds": 2}}

@@ -3,20 +3,23 @@
 import numpy as np
 import pytest
 import shop
+from engines import pipeline_of, prepared
 from hypothesis import given
 from hypothesis import strategies as st
 
 from rankloom import Engine
 from rankloom._arrays import Ragged
-from rankloom.engine.pipeline import Pipeline
-from rankloom.engine.retrieval import Candidates
-from rankloom.fitting import fitter
-from rankloom.fitting.dataset import load_dataset
-from rankloom.fitting.fit import fit_engine
-from rankloom.fitting.ranking import Collected, _chances_as_negatives, collect
-from rankloom.fitting.splits import FEWEST_QUERIES, split_searches
+from rankloom.search.candidates import Candidates, Proposal
+from rankloom.search.pipeline import Pipeline
 from rankloom.settings import RankerSettings, load_settings
 from rankloom.text import hash_texts
+from rankloom.training import fitter
+from rankloom.training.dataset import load_dataset
+from rankloom.training.fit import fit_engine
+from rankloom.training.ranker import Collected, _chances_as_negatives, collect
+from rankloom.training.splits import FEWEST_QUERIES, split_searches
+
+pytestmark = pytest.mark.slow
 
 
 @pytest.mark.parametrize(
@@ -32,14 +35,12 @@ def test_training_features_equal_those_of_a_search_on_the_saved_engine(tmp_path,
     dataset = load_dataset(*data, settings)
     trained = Collected.concatenate(collect(learned[-1].pipeline, dataset.searches, np.arange(40)))
 
-    served, features = [], Pipeline.features
-    monkeypatch.setattr(
-        Pipeline, "features", lambda *args: served.append((args[2], features(*args))) or served[-1][1]
-    )
+    served, retrieve = [], Pipeline.retrieve
+    monkeypatch.setattr(Pipeline, "retrieve", lambda *args: served.append(retrieve(*args)) or served[-1])
     engine = Engine.open(tmp_path / "e")
     for at, search in enumerate(dataset.searches.labels.searches.frame.head(40).to_dicts()):
         engine.search(search.pop("query"), context=search)
-        candidates, computed = served[-1]
+        candidates, computed = served[-1].candidates, served[-1].features
         assert computed.names == trained.names
         assert candidates.docs.values.tolist() == trained.docs.row(at).tolist()
         np.testing.assert_allclose(
@@ -83,15 +84,14 @@ def test_every_second_fold_has_no_history_of_some_documents(tmp_path, monkeypatc
 @pytest.mark.parametrize(("unlabelled", "chance"), [(1, 0.01), (5, 0.25), (10, 1)])
 def test_a_document_that_no_label_names_is_a_negative_only_where_such_are_common(unlabelled, chance):
     docs = Ragged.from_lengths(np.arange(10), [10])
-    candidates = Candidates(docs, {"keyword": docs.values + 1.0}, np.ones(10))
+    candidates = Candidates.of({"keyword": Proposal(docs, np.ones(10))})
     chances = _chances_as_negatives(candidates, docs.values >= unlabelled)
     np.testing.assert_allclose(chances, [chance] * unlabelled + [1] * (10 - unlabelled))
 
 
 def test_clicks_votes_and_cosines_can_only_raise_a_document(shop_engine):
-    pipeline = Engine.open(shop_engine)._pipeline
-    queries = pipeline.prepare(pipeline.models.read_queries(["red couch", "acme torch"], None))
-    names, matrix, _ = pipeline.features(queries, pipeline.candidates(queries))
+    pipeline = pipeline_of(shop_engine)
+    _, names, matrix = pipeline.retrieve(prepared(pipeline, "red couch", "acme torch")).features
     ranker, moved = pipeline.models.ranker, False
     for at, name in enumerate(names):
         if name.startswith(("popularity", "votes", "cosine", "1/rank:main", "1/rank:votes")):

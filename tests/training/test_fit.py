@@ -5,13 +5,17 @@ from html.parser import HTMLParser
 import numpy as np
 import pytest
 import shop
+from engines import pipeline_of
 
 import rankloom
 from rankloom import Engine, InputError
-from rankloom.engine.models import Models
-from rankloom.fitting import fit as fitting
-from rankloom.fitting.evaluation import evaluate_engine
+from rankloom.evaluation.report import evaluate_engine
+from rankloom.ltr import LambdaMART
+from rankloom.search.models import Models
 from rankloom.settings import load_settings
+from rankloom.training import fit as fitting
+
+pytestmark = pytest.mark.slow
 
 
 def ranking(engine, text, **options):
@@ -77,7 +81,7 @@ def test_the_smallest_learnable_inputs_give_a_working_engine(tmp_path, documents
         ([{"id": 1, "title": "a"}, {"id": " ", "title": "b"}], "row 2: `id` is empty"),
         ([{"id": 1, "price": 2}], "no text to search"),
         ([{"id": 1, "title": "a", "lat": 0, "lon": 181}], "longitude from -180 to 180"),
-        ([{"id": n, "title": "a", "v": [0.5] * n} for n in (2, 3)], "3 numbers, not 2"),
+        ([{"id": n, "title": "a", "vec": [0.5] * n} for n in (2, 3)], "3 numbers, not 2"),
     ],
 )
 def test_a_bad_catalogue_is_refused_and_leaves_nothing(tmp_path, docs, message):
@@ -165,7 +169,7 @@ def test_the_searchers_position_decides_between_namesakes(tmp_path):
 def test_each_ranker_and_embedding_feature_can_serve(tmp_path, ranker):
     config = shop.QUICK | {"ranker": shop.QUICK["ranker"] | ranker}
     engine = rankloom.fit(*shop.branches(), tmp_path / "e", config=config)
-    fitted = engine._pipeline.models.ranker
+    fitted = pipeline_of(tmp_path / "e").models.ranker
     assert type(fitted).__name__.lower() == ranker.get("kind", "lambdamart")
     names = set(fitted.feature_names_in_)
     assert (
@@ -198,11 +202,25 @@ def test_evaluation_equals_the_metric_worked_out_from_searches(shop_engine, caps
         [hit.id for hit in engine.search(each["query"], 100)].index(each["doc_id"]) + 1 for each in labels
     ]
     expected = np.mean([1 / np.log2(rank + 1) if rank <= 10 else 0 for rank in ranks])
-    everything, cold = evaluate_engine(engine._pipeline, labels).sections
+    everything, cold = evaluate_engine(pipeline_of(shop_engine), labels).sections
     assert everything.stages[-1].means["ndcg@10"] == pytest.approx(expected)
     assert (everything.searches, cold.searches) == (len(labels), 0)
-    evaluate_engine(engine._pipeline, shop.pairs())
+    evaluate_engine(pipeline_of(shop_engine), shop.pairs())
     assert "trained on 240 of these 240 queries" in capsys.readouterr().err
+
+
+def test_when_the_ranker_is_left_out_the_report_measures_what_is_served(tmp_path, monkeypatch, capsys):
+    """Every query holds a title, so nothing beats keywords, and this ranker is made to score backwards."""
+    predict = LambdaMART.predict
+    monkeypatch.setattr(LambdaMART, "predict", lambda *args: -predict(*args))
+    labels = [{"query": f"{doc['title']} please", "doc_id": doc["id"]} for doc in shop.catalogue()]
+    config = {"towers": {"dimension": 4, "epochs": 1}, "ranker": {"trees": 5, "folds": 2}}
+    report = fitting.fit_engine(shop.catalogue(), labels, tmp_path / "e", load_settings(config))
+    assert "the ranker is left out" in capsys.readouterr().err
+    assert report.facts["Ranking"] == "the formula, over keyword"
+    baseline, embedding, served = report.sections[0].stages
+    assert served.name == "Ranked" and served.means == baseline.means != embedding.means
+    assert report.helped == report.hurt == []
 
 
 def test_the_report_is_self_contained_and_keeps_text_as_text(tmp_path):

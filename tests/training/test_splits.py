@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from rankloom.fitting.splits import FEWEST_QUERIES, split_searches
 from rankloom.settings import RankerSettings
+from rankloom.training.splits import FEWEST_QUERIES, split_searches
 
 
 @pytest.mark.parametrize(("contexts", "folds"), [(1, 4), (1, 20), (8000, 4)])

@@ -5,10 +5,10 @@ import pytest
 from click_logs import DOCS, click_log
 
 from rankloom._arrays import Ragged
-from rankloom.fitting import fitter
-from rankloom.fitting.dataset import load_dataset
-from rankloom.fitting.ranking import Collected, train_ranker
 from rankloom.settings import RankerSettings, load_settings
+from rankloom.training import fitter
+from rankloom.training.dataset import load_dataset
+from rankloom.training.ranker import Collected, train_ranker
 
 SEARCHES, CANDIDATES, PAGE = 1200, 12, 4
 OLD_RANK = np.tile(np.arange(CANDIDATES), SEARCHES)
@@ -19,7 +19,9 @@ def ranker_from(features, is_clicked, logged):
     rows = np.arange(SEARCHES)
     docs, grades = Ragged.from_lengths(OLD_RANK, np.full(SEARCHES, CANDIDATES)), is_clicked & IS_SHOWN
     matrix, fusions = np.stack(features, 1).astype(np.float32), {("keyword",): -1.0 * OLD_RANK}
-    collected = Collected(rows, docs, matrix, 1.0 * grades, IS_SHOWN, ["a", "b"], [0, 0], fusions)
+    collected = Collected(
+        rows, docs, matrix, 1.0 * grades, IS_SHOWN, ["a", "b"], [0, 0], fusions, 0 * OLD_RANK
+    )
     judgments = docs.keep(grades), np.ones(grades.sum())
     return train_ranker(collected, collected, judgments, RankerSettings(trees=60), 0, logged).ranker
 

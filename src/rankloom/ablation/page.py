@@ -1,10 +1,13 @@
 """An ablation as a table of text, a CSV file and a page with a plot."""
 
-import csv
 from pathlib import Path
 
-from rankloom.fitting import plots
-from rankloom.fitting.ablation import Ablation, Outcome
+import polars as pl
+
+from rankloom.ablation.study import Ablation, Outcome
+from rankloom.pages import plots
+from rankloom.pages.render import render
+from rankloom.tables.spreadsheets import as_csv
 
 
 def headings(ablation: Ablation) -> list[str]:
@@ -26,38 +29,30 @@ def _relative(outcome: Outcome) -> tuple[float, float]:
     return difference / base, (outcome.comparison.interval[1] - difference) / base
 
 
+def _csv_row(outcome: Outcome, k: int) -> list[str | None]:
+    figures: list[str | None] = [None] * 5
+    if (found := outcome.comparison) is not None:
+        figures = [
+            f"{x:.4f}" for x in (outcome.recall, outcome.reference_recall, found.difference, *found.interval)
+        ]
+    return [outcome.experiment.title, str(k), *figures, outcome.experiment.paper or None, outcome.verdict]
+
+
 def write_ablation(ablation: Ablation, folder: Path) -> None:
-    with (folder / "ablation.csv").open("w", encoding="utf-8", newline="") as file:
-        writer = csv.writer(file, lineterminator="\n")
-        writer.writerow(
-            ["experiment", "k", "recall", "reference", "difference", "low", "high", "paper", "finding"]
-        )
-        for each in ablation.outcomes:
-            figures = [""] * 5
-            if (found := each.comparison) is not None:
-                figures = [
-                    f"{x:.4f}"
-                    for x in (each.recall, each.reference_recall, found.difference, *found.interval)
-                ]
-            writer.writerow(
-                [each.experiment.title, ablation.k, *figures, each.experiment.paper, each.verdict]
-            )
+    names = ["experiment", "k", "recall", "reference", "difference", "low", "high", "paper", "finding"]
+    table = pl.DataFrame(
+        [_csv_row(each, ablation.k) for each in ablation.outcomes],
+        dict.fromkeys(names, pl.String),
+        orient="row",
+    )
+    (folder / "ablation.csv").write_bytes(b"".join(as_csv([table], for_programs=True)))
 
     # Differences, since one large share of a small reference would dwarf the other bars.
     measured = {each.experiment.title: each.comparison for each in ablation.outcomes if each.comparison}
-    changes = [each.difference for each in measured.values()]
+    changes = {title: each.difference for title, each in measured.items()}
     margins = [each.interval[1] - each.difference for each in measured.values()]
-    plot = plots.bars(list(measured), changes, "{:+.3f}", margins)
+    plot = plots.bars(changes, "{:+.3f}", margins)
     # A reason is too long for a cell.
     rows = [[*cells(each)[:-1], "skipped"] if each.skipped else cells(each) for each in ablation.outcomes]
-    reasons = [f"“{each.experiment.title}” was {each.verdict}." for each in ablation.outcomes if each.skipped]
-    body = [
-        plots.paragraph(ablation.method),
-        plots.card(f"Recall@{ablation.k} minus the reference's", plot),
-        plots.card(
-            "Beside Huang et al., Embedding-based Retrieval in Facebook Search (KDD 2020)",
-            plots.table(headings(ablation), rows),
-            *map(plots.paragraph, reasons),
-        ),
-    ]
-    (folder / "ablation.html").write_text(plots.page("rankloom ablation", body), encoding="utf-8")
+    page = render("ablation.html", ablation=ablation, plot=plot, headings=headings(ablation), rows=rows)
+    (folder / "ablation.html").write_text(page, encoding="utf-8")

@@ -8,16 +8,17 @@ import numpy as np
 
 from rankloom._arrays import Ragged
 from rankloom._errors import InputError
-from rankloom.engine.retrieval import CASCADE_WIDTH
-from rankloom.fitting.dataset import Dataset, Searches
-from rankloom.fitting.embedding import TowerJob
-from rankloom.fitting.scoring import per_search
-from rankloom.fitting.splits import FEWEST_QUERIES, split_searches
+from rankloom.evaluation.labelled import LabelledSearches
+from rankloom.evaluation.scoring import per_search
 from rankloom.index.vectors import VectorIndex, build_vector_index, cosines
 from rankloom.metrics import Comparison, compare
+from rankloom.search.sources.embeddings import CASCADE_WIDTH
 from rankloom.settings.index import IndexSettings
 from rankloom.settings.towers import TowerRecipe
 from rankloom.towers.encoder import Towers, concatenate
+from rankloom.training.dataset import Dataset
+from rankloom.training.splits import FEWEST_QUERIES, split_searches
+from rankloom.training.towers import TowerJob
 
 Expectation = Literal["better", "worse", "level", "no better"]
 
@@ -55,7 +56,7 @@ EXPERIMENTS = [
     ),
     Experiment("Hard model first, then easy data", "transfer", "easy, longer", "better", "better"),
     Experiment(
-        "Hard positives alone, against clicks", "rescued", "easy", "level, on 4% of the data", "level"
+        "Hard positives alone, against clicks", "hard positives", "easy", "level, on 4% of the data", "level"
     ),
     Experiment("Concatenation with the hard model", "concatenated", "easy", "up to +4.4%", "better"),
     Experiment("The same, both quantised", "concatenated, quantised", "easy, quantised", "better", "better"),
@@ -124,7 +125,9 @@ def run_ablation(dataset: Dataset, k: int, max_searches: int, seed: int) -> Abla
 class _Systems:
     """Trains each model once, and only if an experiment needs it."""
 
-    def __init__(self, dataset: Dataset, searches: Searches, k: int, max_searches: int, seed: int) -> None:
+    def __init__(
+        self, dataset: Dataset, searches: LabelledSearches, k: int, max_searches: int, seed: int
+    ) -> None:
         self.dataset, self.searches, self.k = dataset, searches, k
         settings = dataset.models.settings
         split = split_searches(searches.records.keys, searches.answerable, settings.ranker, seed)
@@ -162,12 +165,12 @@ class _Systems:
             "impressions": {"positives": "impressions"},
             "online 2": {"online_hard_negatives": 2},
             "online 8": {"online_hard_negatives": 8},
-            # As many steps as the models with a hard stage take.
+            # As many steps as the models with a phase of hard negatives take.
             "easy, longer": {"epochs": epochs + max(1, epochs // 2)},
             "hard": {"offline_rounds": 1, "easy_to_hard": 0},
             "blended": {"offline_rounds": 1, "easy_to_hard": 100},
             "transfer": {"transfer": "hard_to_easy"},
-            "rescued": {"positives": "hard"},
+            "hard positives": {"positives": "hard"},
             "popular": {"popularity_power": 0.75},
             "softmax": {"loss": "softmax"},
         }
@@ -190,7 +193,7 @@ class _Systems:
             return "no document is shown but unclicked, or judged not relevant"
         if system == "impressions" and labels.shape != "click log":
             return "the labels are not a click log"
-        if system == "rescued" and len(labels.hard_positives.values) < _FEWEST_HARD_POSITIVES:
+        if system == "hard positives" and len(labels.hard_positives.values) < _FEWEST_HARD_POSITIVES:
             return "there are too few sessions in which a failed search was reworded"
         if system.endswith("quantised") and len(documents) < _FEWEST_TO_QUANTISE:
             return "the catalogue is too small to quantise"
@@ -203,7 +206,7 @@ class _Systems:
         return self._models[name]
 
     def _equal_volume(self) -> np.ndarray:
-        """Searches whose impressions are as many as the clicks of all."""
+        """A random subset of the searches, with as many impressions as all searches have clicks."""
         rows = np.random.default_rng(self.job.seed).permutation(self.job.rows)
         clicks = self.searches.relevant.lengths[rows].sum()
         return np.sort(rows[: np.searchsorted(self.searches.labels.docs.lengths[rows].cumsum(), clicks) + 1])
@@ -233,7 +236,7 @@ class _Systems:
             queries, documents = concatenate(asked, weights, "query"), concatenate(held, weights, "document")
         else:
             queries, documents = self._vectors(name)
-        # The codes' own order, with every cluster probed: re-scoring would hide what quantisation costs.
+        # Rank by the quantised codes, probing every cluster. Exact re-scoring would hide their error.
         rows = build_vector_index(documents, queries, index, self.job.seed).shortlist(queries, self.k)
         found = Ragged.from_matrix(rows, rows >= 0)
         return found, -found.positions

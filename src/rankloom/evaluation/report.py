@@ -1,37 +1,50 @@
 """How good is each stage, beside BM25?"""
 
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankloom._arrays import Ragged
 from rankloom._console import notice, progress
-from rankloom.clicks.examination import TOO_LITTLE_VARIATION, Examination
-from rankloom.clicks.reading import read_labels
-from rankloom.engine.pipeline import Pipeline, Ranking
-from rankloom.engine.retrieval import nearest
-from rankloom.fitting.dataset import Searches
-from rankloom.fitting.scoring import TARGET, Judgments, per_search
-from rankloom.metrics import Comparison, compare
+from rankloom.evaluation.filtered_searches import filtered_batches, notice_unusable_filters
+from rankloom.evaluation.gains import GAIN_HEADINGS, Change, Gain, largest_changes
+from rankloom.evaluation.labelled import LabelledSearches
+from rankloom.evaluation.rankings import DEPTH, among, in_order, notice_trained_on, queries_of
+from rankloom.evaluation.scoring import TARGET, Judgments, per_search
+from rankloom.labels.examination import TOO_LITTLE_VARIATION, Examination
+from rankloom.labels.reading import read_labels
+from rankloom.metrics import Comparison
+from rankloom.search.pipeline import Pipeline, Ranking
+from rankloom.search.request import Request
+from rankloom.search.sources.embeddings import nearest
 from rankloom.tables import TableSource
 
-METRICS = TARGET, "mrr@10", "recall@10", "recall@100"
-BASELINE = "BM25"
+METRICS = {TARGET: "nDCG@10", "mrr@10": "MRR@10", "recall@10": "R@10", "recall@100": "R@100"}
+HEADINGS = "Stage", *METRICS.values(), *GAIN_HEADINGS
+BASELINE, RANKED = "BM25", "Ranked"
 ALL, COLD, NEW, SHOWN = "All searches", "Cold searches", "New queries", "Shown results only"
 MEANINGS = {
     COLD: "Cold: none of the search's relevant documents was a positive in training, as for a new product.",
     NEW: "New: the query's words had no relevant document in training. The other searches repeat known ones.",
     SHOWN: "Shown: results that the log never showed are skipped. Elsewhere they count as not relevant.",
 }
-_DEPTH = 100
-_EXAMPLES = 10
+_UNANSWERED = (
+    "Ranked finds nothing for {:,} of the {:,} searches, and scores 0 on those. An embedding alone answers "
+    "any text; a search does not answer one that is unlike every document and past search."
+)
 
 
 class StageResult(NamedTuple):
     name: str
     means: dict[str, float]
-    versus_baseline: Comparison | None  # on the target metric
+    gain: Gain | None  # over the baseline, in the target metric
+
+    @property
+    def versus_baseline(self) -> Comparison | None:
+        return self.gain.paired if self.gain else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {"name": self.name, "metrics": self.means, "gain": self.gain and self.gain.to_dict()}
 
 
 class Section(NamedTuple):
@@ -39,11 +52,10 @@ class Section(NamedTuple):
     searches: int
     stages: list[StageResult]
 
-
-class Change(NamedTuple):
-    query: str
-    baseline: float
-    final: float
+    @property
+    def rows(self) -> list[list[str]]:
+        """Under `HEADINGS`, for the terminal and the page alike."""
+        return list(map(_cells, self.stages))
 
 
 @dataclass(frozen=True)
@@ -58,6 +70,27 @@ class Report:
     remarks: tuple[str, ...] = ()
     examination: Examination | None = None
 
+    @property
+    def gain(self) -> Gain | None:
+        """Of what a search returns over BM25, on all searches."""
+        return self.sections[0].stages[-1].gain if self.sections and self.sections[0].stages else None
+
+    @property
+    def verdict(self) -> str | None:
+        return self.gain.verdict("This engine", BASELINE) if self.gain else None
+
+    def to_dict(self) -> dict[str, Any]:
+        return {
+            "verdict": self.verdict,
+            "searches": self.sections[0].searches,
+            "sections": [
+                {"title": title, "searches": searches, "stages": [each.to_dict() for each in stages]}
+                for title, searches, stages in self.sections
+            ],
+            "helped": [each._asdict() for each in self.helped],
+            "hurt": [each._asdict() for each in self.hurt],
+        }
+
 
 def evaluate_engine(pipeline: Pipeline, labels: TableSource, encoding: str | None = None) -> Report:
     models, snapshot = pipeline.models, pipeline.snapshot
@@ -65,49 +98,45 @@ def evaluate_engine(pipeline: Pipeline, labels: TableSource, encoding: str | Non
     gathered = read_labels(labels, snapshot.ids(docs), settings, context=models.context).labels
     gathered = replace(gathered, docs=gathered.docs.holding(docs[gathered.docs.values]))
     models.notice_missing_context(gathered.searches)
-    searches = Searches(
-        gathered, models.read_queries(gathered.searches.text("query").to_list(), gathered.searches)
-    )
+    searches = LabelledSearches(gathered, queries_of(gathered, models))
     if unanswerable := int((~searches.answerable).sum()):
         notice(f"{unanswerable:,} of {len(searches.records):,} searches are left out: nothing is relevant.")
     rows = np.flatnonzero(searches.answerable)
     if (curve := searches.examination) and curve.is_applied and not curve.is_measured:
         notice(TOO_LITTLE_VARIATION)
-    if models.memory and (seen := models.memory.knows(searches.records.keys[rows]).sum()):
-        notice(f"the engine was trained on {seen:,} of these {len(rows):,} queries, which flatters it.")
+    notice_trained_on("the engine", models, searches.records.keys[rows])
+    notice_unusable_filters(gathered, models)
     return measure_stages(pipeline, searches, rows)
 
 
-def measure_stages(pipeline: Pipeline, searches: Searches, rows: np.ndarray) -> Report:
+def measure_stages(pipeline: Pipeline, searches: LabelledSearches, rows: np.ndarray) -> Report:
     """A search is cold if none of its relevant documents was a positive in training."""
     models, judgments = pipeline.models, searches.judgments(rows)
     rankings = _rank_by_stage(pipeline, searches, rows)
     values = _measure(rankings, judgments)
     groups = {ALL: np.ones(len(rows), bool)}
-    if models.memory is not None:
+    if models.past_searches is not None:
         records, places = pipeline.snapshot.records(judgments[0].values)
-        groups[COLD] = judgments[0].sums(models.memory.popularity(records.keys[places])) == 0
-        is_new = ~models.memory.knows(searches.records.keys[rows])
+        groups[COLD] = judgments[0].sums(models.past_searches.popularity(records.keys[places])) == 0
+        is_new = ~models.past_searches.knows(searches.records.keys[rows])
         if is_new.any() and not is_new.all():
             groups[NEW] = is_new
     sections = [_section(title, values, marked) for title, marked in groups.items()]
     if searches.labels.logs_unclicked:
         shown = searches.labels.docs.take(rows)
-        narrowed = {stage: _among(ranking, shown) for stage, ranking in rankings.items()}
+        narrowed = {stage: among(ranking, shown) for stage, ranking in rankings.items()}
         sections.append(_section(SHOWN, _measure(narrowed, judgments), groups[ALL]))
 
-    baseline, final = values[BASELINE][TARGET], list(values.values())[-1][TARGET]
-    texts = searches.labels.searches.text("query")
-
-    def largest(gains: np.ndarray) -> list[Change]:
-        order = [at for at in np.argsort(-gains, kind="stable")[:_EXAMPLES] if gains[at] > 0]
-        return [Change(texts[int(rows[at])], float(baseline[at]), float(final[at])) for at in order]
-
+    texts = searches.labels.searches.text("query").gather(rows)
+    helped, hurt = largest_changes(texts, values[RANKED][TARGET], values[BASELINE][TARGET])
     importances = {}
     if (ranker := models.ranker) is not None:
         shares = zip(ranker.feature_names_in_, map(float, ranker.feature_importances_), strict=True)
         importances = dict(sorted(shares, key=lambda pair: -pair[1]))
-    return Report(sections, largest(final - baseline), largest(baseline - final), importances)
+    remarks = []
+    if models.embeddings and (unanswered := int((rankings[RANKED].docs.lengths == 0).sum())):
+        remarks.append(_UNANSWERED.format(unanswered, len(rows)))
+    return Report(sections, helped, hurt, importances, remarks=tuple(remarks))
 
 
 def _measure(rankings: dict[str, Ranking], judgments: Judgments) -> dict[str, dict[str, np.ndarray]]:
@@ -117,31 +146,22 @@ def _measure(rankings: dict[str, Ranking], judgments: Judgments) -> dict[str, di
     }
 
 
-def _among(ranking: Ranking, docs: Ragged) -> Ranking:
-    kept = docs.find(ranking.docs) >= 0
-    return Ranking(ranking.docs.keep(kept), ranking.scores[kept])
-
-
-def _rank_by_stage(pipeline: Pipeline, searches: Searches, rows: np.ndarray) -> dict[str, Ranking]:
-    models, parts = pipeline.models, []
+def _rank_by_stage(pipeline: Pipeline, searches: LabelledSearches, rows: np.ndarray) -> dict[str, Ranking]:
+    """The last stage is always what a search returns."""
+    models, parts, batches = pipeline.models, [], []
     with progress("Measuring each stage", len(rows)) as advance:
-        for batch, queries in pipeline.batches(searches.records.take(rows)):
-            part = {BASELINE: pipeline.search(queries, _DEPTH, "keyword")}
+        for batch, queries, narrowed in filtered_batches(
+            pipeline, searches.labels, rows, searches.records.take(rows)
+        ):
+            part = {BASELINE: narrowed.search(queries, Request(k=DEPTH, stage="keyword"))}
+            vectors = queries.records.embeddings
             for name in models.embeddings:
-                part[f"Embedding ({name})"] = Ranking(*nearest(pipeline.snapshot, queries, name, _DEPTH))
-            if models.ranker is not None or len(models.fused) > 1:
-                part["Ranked" if models.ranker is not None else "Rank fusion"] = pipeline.search(
-                    queries, _DEPTH
-                )
+                part[f"Embedding ({name})"] = Ranking(*nearest(narrowed.snapshot, vectors, name, DEPTH))
+            part[RANKED] = narrowed.search(queries, Request(k=DEPTH))
             parts.append(part)
+            batches.append(batch)
             advance(len(batch))
-    return {
-        stage: Ranking(
-            Ragged.concatenate([part[stage].docs for part in parts]),
-            np.concatenate([part[stage].scores for part in parts]),
-        )
-        for stage in parts[0]
-    }
+    return {stage: in_order([part[stage] for part in parts], batches) for stage in parts[0]}
 
 
 def _section(title: str, values: dict[str, dict[str, np.ndarray]], marked: np.ndarray) -> Section:
@@ -151,21 +171,13 @@ def _section(title: str, values: dict[str, dict[str, np.ndarray]], marked: np.nd
             {metric: float(each[marked].mean()) for metric, each in by_metric.items()},
             None
             if stage == BASELINE
-            else compare(by_metric[TARGET][marked], values[BASELINE][TARGET][marked]),
+            else Gain.of(by_metric[TARGET][marked], values[BASELINE][TARGET][marked]),
         )
         for stage, by_metric in (values.items() if marked.any() else ())
     ]
     return Section(title, int(marked.sum()), stages)
 
 
-HEADINGS = "Stage", "nDCG@10", "MRR@10", "R@10", "R@100", "nDCG gain (95%)", "p", "Win/tie/loss"
-
-
-def stage_cells(stage: StageResult) -> list[str]:
-    """One row under `HEADINGS`, for the terminal and the page alike."""
+def _cells(stage: StageResult) -> list[str]:
     cells = [stage.name, *(f"{stage.means[metric]:.3f}" for metric in METRICS)]
-    if (versus := stage.versus_baseline) is None:
-        return [*cells, "", "", ""]
-    p_value = "<0.001" if versus.p_value < 0.001 else f"{versus.p_value:.3f}"
-    gain = f"{versus.difference:+.3f} ±{versus.interval[1] - versus.difference:.3f}"
-    return [*cells, gain, p_value, f"{versus.wins}/{versus.ties}/{versus.losses}"]
+    return [*cells, *(stage.gain.cells if stage.gain else [""] * len(GAIN_HEADINGS))]

@@ -1,22 +1,23 @@
 """Search a table of queries, and write the results as CSV or as a TREC run."""
 
-import csv
-import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import IO, Any
+
+import polars as pl
 
 from rankloom._console import progress
 from rankloom._errors import InputError
 from rankloom._storage import replacing
-from rankloom.clicks.labels import distinct_searches
-from rankloom.engine.pipeline import Pipeline
-from rankloom.engine.requests import MAX_QUERY_CHARACTERS, check_k, read_expression
-from rankloom.index.expressions import nn_clauses
+from rankloom.labels.labels import distinct_searches
+from rankloom.query.expressions import nn_clauses
+from rankloom.search.conditions import read_expression
+from rankloom.search.pipeline import Pipeline
+from rankloom.search.request import MAX_QUERY_CHARACTERS, Request
 from rankloom.tables import Table
+from rankloom.tables.spreadsheets import as_csv
 from rankloom.tables.table import first_true
 
-_FORMULA = re.compile(r"\s*(=|[-+@].*[(|!])", re.DOTALL)
+TAG = "rankloom"  # the last column of our TREC runs
 
 
 def filtered(pipeline: Pipeline, where: str | None) -> Pipeline:
@@ -49,63 +50,47 @@ def read_searches(pipeline: Pipeline, path: Path, encoding: str | None) -> tuple
 
 
 def write_run(
-    pipeline: Pipeline, searches: Table, query_ids: list[str], k: int, stage: str, path: Path
+    pipeline: Pipeline, searches: Table, query_ids: list[str], request: Request, path: Path
 ) -> None:
     """The file appears whole or not at all."""
-    check_k(k)
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
-    context = [name for name in searches.columns if name != "query"]
-    rows = _rows(pipeline, searches, query_ids, context, k, stage)
-    with replacing(path) as draft, draft.open("w", encoding="utf-8", newline="") as file:
-        if path.suffix.lower() == ".trec":
-            _write_trec(file, rows)
-        else:
-            writer = csv.writer(file, lineterminator="\n")
-            writer.writerow(["query_id", "query", "doc_id", "rank", "score", *context])
-            writer.writerows(map(_inert, row) for row in rows)
+    frames, is_trec = _hits(pipeline, searches, query_ids, request), path.suffix.lower() == ".trec"
+    with replacing(path) as draft, draft.open("wb") as file:
+        file.writelines(_as_trec(frames) if is_trec else as_csv(frames, for_programs=True))
 
 
-def _rows(
-    pipeline: Pipeline, searches: Table, query_ids: list[str], context: list[str], k: int, stage: str
-) -> Iterator[tuple[Any, ...]]:
+def _hits(
+    pipeline: Pipeline, searches: Table, query_ids: list[str], request: Request
+) -> Iterator[pl.DataFrame]:
+    """A frame for each batch of searches, with a row for each hit."""
     texts = searches.text("query").fill_null("").to_list()
     # The query goes out as it came in, spaces and all, so that a run joins with its labels.
-    verbatim = [
-        text if raw is None else raw for text, raw in zip(texts, searches.verbatim("query"), strict=True)
-    ]
-    described = [searches.text(name).to_list() for name in context]
+    names = [pl.Series("query_id", query_ids), searches.verbatim("query")]
+    context = [searches.text(name) for name in searches.columns if name != "query"]
     with progress("Searching", len(texts)) as advance:
-        for batch, queries in pipeline.batches(pipeline.models.read_queries(texts, searches)):
-            docs, scores = pipeline.search(queries, k, stage)
-            hits = zip(
-                batch[docs.owners].tolist(),
-                pipeline.snapshot.ids(docs.values),
-                (docs.positions + 1).tolist(),
-                scores.tolist(),
-                strict=True,
-            )
-            for at, doc_id, rank, score in hits:
-                yield (
-                    query_ids[at],
-                    verbatim[at],
-                    doc_id,
-                    rank,
-                    f"{score:.8g}",
-                    *(each[at] for each in described),
-                )
+        for batch, queries in pipeline.batches(pipeline.models.read_queries(texts, searches), request):
+            docs, scores = pipeline.search(queries, request)
+            rows = batch[docs.owners]
+            columns = [
+                *(column.gather(rows) for column in names),
+                pl.Series("doc_id", pipeline.snapshot.ids(docs.values), pl.String),
+                pl.Series("rank", docs.positions + 1),
+                pl.Series("score", [f"{score:.8g}" for score in scores.tolist()], pl.String),
+            ]
+            taken = {column.name for column in columns}
+            for column in context:
+                name = f"context.{column.name}" if column.name in taken else column.name
+                columns.append(column.gather(rows).alias(name))
+            yield pl.DataFrame(columns)
             advance(len(batch))
 
 
-def _inert(cell: Any) -> Any:
-    """Mark as text what a spreadsheet would run as a formula. `-x` and `-1.5` stay as they are."""
-    return f"'{cell}" if isinstance(cell, str) and _FORMULA.match(cell) else cell
-
-
-def _write_trec(file: IO[str], rows: Iterable[tuple[Any, ...]]) -> None:
-    for query_id, _, doc_id, rank, score, *_ in rows:
-        if re.search(r"\s", query_id + doc_id):
-            raise InputError(
-                f"A TREC run cannot hold the ids {query_id!r}, {doc_id!r}: one has a space. Write CSV."
-            )
-        file.write(f"{query_id} Q0 {doc_id} {rank} {score} rankloom\n")
+def _as_trec(frames: Iterable[pl.DataFrame]) -> Iterator[bytes]:
+    for frame in frames:
+        for query_id, _, doc_id, rank, score, *_ in frame.iter_rows():
+            if any(map(str.isspace, query_id + doc_id)):
+                raise InputError(
+                    f"A TREC run cannot hold the ids {query_id!r}, {doc_id!r}: one has a space. Write CSV."
+                )
+            yield f"{query_id} Q0 {doc_id} {rank} {score} {TAG}\n".encode()

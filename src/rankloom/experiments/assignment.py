@@ -3,7 +3,7 @@
 import hashlib
 import json
 from collections import deque
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from itertools import count
 from typing import NamedTuple
 
@@ -22,18 +22,18 @@ def searcher(user_id: str | None, session_id: str | None, search_id: str) -> str
 
 def variants_for(experiment: Experiment, who: str) -> str:
     """The variants that answer this searcher: "a", "b", "ab", or "" for one who takes no part."""
-    is_chosen = _draw(experiment.id, who) < experiment.share
+    is_chosen = _uniform_hash(experiment.id, who) < experiment.share
     if experiment.method == "split":
         return "b" if is_chosen else "a"
     return "ab" if is_chosen else ""
 
 
 def coins(experiment: Experiment, who: str, query: str) -> Iterator[bool]:
-    """The same whenever this searcher asks this query, so that reloads and later pages agree."""
-    return (_draw(experiment.id, who, query, turn) < 0.5 for turn in count())
+    """Coin flips for the team draft, fixed by searcher and query so that reloads and later pages agree."""
+    return (_uniform_hash(experiment.id, who, query, turn) < 0.5 for turn in count())
 
 
-def team_draft(a: Sequence[str], b: Sequence[str], k: int, coins: Iterator[bool]) -> list[Pick]:
+def team_draft(a: Sequence[Hashable], b: Sequence[Hashable], k: int, coins: Iterator[bool]) -> list[Pick]:
     """In each round both teams pick their best document not yet shown, and a coin says who goes first.
 
     A document that both want is credited to neither: a click on it says nothing about their difference.
@@ -41,7 +41,7 @@ def team_draft(a: Sequence[str], b: Sequence[str], k: int, coins: Iterator[bool]
     rankings = {"a": a, "b": b}
     waiting = {team: deque(range(len(ranking))) for team, ranking in rankings.items()}
     picks: list[Pick] = []
-    shown: set[str] = set()
+    shown: set[Hashable] = set()
     while len(picks) < k:
         for team, ranks in waiting.items():
             while ranks and rankings[team][ranks[0]] in shown:
@@ -58,7 +58,7 @@ def team_draft(a: Sequence[str], b: Sequence[str], k: int, coins: Iterator[bool]
     return picks[:k]
 
 
-def _draw(*parts: object) -> float:
-    """Uniform in [0, 1), and the same in every process."""
+def _uniform_hash(*parts: object) -> float:
+    """A hash of `parts`, uniform in [0, 1) and the same in every process."""
     digest = hashlib.blake2b(json.dumps(parts).encode(), digest_size=6).digest()
     return int.from_bytes(digest) / 2**48

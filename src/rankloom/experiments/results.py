@@ -10,11 +10,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import polars as pl
 
-from rankloom.stores.journal import SEARCHES, Experiment, Journal
+from rankloom.stores.journal import EVENT_COLUMNS, SEARCHES, Experiment, Journal, unpinned
 
 LEVEL = 0.05
 FEWEST_SEARCHERS = 30  # The interval is asymptotic.
 _TIGHTEST_AT = 1_000  # searchers
+# The variance parameter of the normal mixture that makes the interval narrowest at that many searchers.
 _MIXTURE = (-2 * math.log(LEVEL) + math.log(1 - 2 * math.log(LEVEL))) / _TIGHTEST_AT
 _MEASURES = {
     "interleave": "share of searches won, among those where clicks favoured a variant",
@@ -30,16 +31,19 @@ class Estimate(NamedTuple):
 
 def summarise(journal: Journal, experiment: Experiment, is_running: bool) -> dict[str, Any]:
     """The object that `GET /experiments` lists."""
+    result = experiment.result or measure(journal, experiment)
+    uncounted = dict.fromkeys(EVENT_COLUMNS.values())  # in a result that an earlier release stored
     return {
         **experiment.model_dump(exclude={"outcome", "result"}),
         "status": "running" if is_running else experiment.outcome or "stopped",
-        **(experiment.result or measure(journal, experiment)),
+        **result,
+        **{name: uncounted | result[name] for name in "ab" if name in result},
     }
 
 
 def measure(journal: Journal, experiment: Experiment) -> dict[str, Any]:
     frames = journal.searches(experiment_id=experiment.id)
-    searches = pl.concat([_outcomes(pl.DataFrame(schema=SEARCHES)), *map(_outcomes, frames)])
+    searches = pl.concat([_click_outcomes(pl.DataFrame(schema=SEARCHES)), *map(_click_outcomes, frames)])
     a, b = searcher_scores(searches, experiment.method)
     estimate = compare_scores(a, b, experiment.method)
     winner = None
@@ -54,8 +58,8 @@ def measure(journal: Journal, experiment: Experiment) -> dict[str, Any]:
         "p_value": estimate and estimate.p_value,
         "winner": winner,
         "verdict": _verdict(experiment, estimate, winner, min(len(a), len(b))),
-        "a": _side(searches["a_milliseconds"], a),
-        "b": _side(searches["b_milliseconds"], b),
+        "a": _variant_summary(searches, "a", a),
+        "b": _variant_summary(searches, "b", b),
     }
 
 
@@ -91,30 +95,43 @@ def _variance_of_mean(scores: np.ndarray) -> float:
     return float(np.append(scores, [0, 1]).var(ddof=1)) / len(scores)
 
 
-def _outcomes(searches: pl.DataFrame) -> pl.DataFrame:
-    """For each search: whose it was, whether it got a click, and by how many clicks b led."""
-    numbered = searches.with_row_index("row")
+def _click_outcomes(searches: pl.DataFrame) -> pl.DataFrame:
+    """For each search: whose it was, whether it got a click, by how many b led, and each variant's events.
+
+    A pinned hit is no variant's work, so nothing that happens to it counts.
+    """
+    events = list(EVENT_COLUMNS.values())
+    numbered = searches.with_row_index("row").with_columns(map(unpinned, events))
+    counts = {
+        f"{team}_{name}": (pl.col(name).list.contains(pl.col("doc_ids")) & (pl.col("team") == team)).sum()
+        for team in "ab"
+        for name in events
+    }
     credit = (
         numbered.filter(pl.col("clicks").list.len() > 0)
-        .select("row", "doc_ids", "clicks", team=pl.col("teams").str.split(""))
+        .select("row", "doc_ids", *events, team=pl.col("teams").str.split(""))
         .explode("doc_ids", "team")
         .filter(pl.col("clicks").list.contains(pl.col("doc_ids")))
         .group_by("row")
-        .agg(lead=((pl.col("team") == "b").cast(int) - (pl.col("team") == "a").cast(int)).sum())
+        .agg(**counts)
+        .with_columns(lead=pl.col("b_clicks").cast(int) - pl.col("a_clicks").cast(int))
     )
     who = pl.coalesce("u" + pl.col("user_id"), "s" + pl.col("session_id"), "q" + pl.col("search_id"))
     return numbered.join(credit, on="row", how="left").select(
         "a_milliseconds",
         "b_milliseconds",
+        *counts,
         searcher=who.hash(),
         clicked=pl.col("lead").is_not_null(),
         lead=pl.col("lead").fill_null(0),
     )
 
 
-def _side(milliseconds: pl.Series, scores: np.ndarray) -> dict[str, Any]:
+def _variant_summary(searches: pl.DataFrame, variant: str, scores: np.ndarray) -> dict[str, Any]:
+    milliseconds = searches[f"{variant}_milliseconds"]
     return {
         "searches": milliseconds.count(),
+        **{name: searches[f"{variant}_{name}"].sum() for name in EVENT_COLUMNS.values()},
         "score": float(scores.mean()) if len(scores) else None,
         "p50_ms": milliseconds.quantile(0.5),
         "p99_ms": milliseconds.quantile(0.99),

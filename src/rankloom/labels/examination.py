@@ -12,7 +12,7 @@ import numpy as np
 import polars as pl
 from scipy import sparse
 
-STRETCHES = 64  # of a log in time, each with as many searches
+STRETCHES = 64  # time slices of a log, each with an equal number of searches
 LAST_POSITION = 2**16 - 1
 TOO_LITTLE_VARIATION = (
     "this log has too little variation to tell position from relevance: few clicked documents were shown "
@@ -20,13 +20,13 @@ TOO_LITTLE_VARIATION = (
     "fall in click rate. To measure it, swap results at random in some searches (`serve --explore 0.1`)."
 )
 
-# The first position of each band. Deep positions are too rarely seen to have a chance each.
+# The first position of each band. Deep positions are too rare to be estimated one by one.
 _BANDS = np.unique(np.append(np.arange(1, 21), np.geomspace(20, LAST_POSITION, 40).round())).astype(np.int64)
-_SLOPE_DOUBT = 0.5  # the prior's standard deviation of s in examination = position ** -s
-_BEND_DOUBT = 0.25  # and of the log of the curve's departure from that, over an e-fold of positions
-_PRECISE = 0.1  # standard errors of the mean log examination
-_TOLERABLE = 0.3
-_MOST_STEPS = 50
+_SLOPE_PRIOR_STD = 0.5  # of s in examination = position ** -s
+_BEND_PRIOR_STD = 0.25  # of the curve's log departure from that power law, per unit of log position
+_TARGET_ERROR = 0.1  # standard errors of the mean log examination
+_MAX_ERROR = 0.3
+_MAX_NEWTON_STEPS = 50
 
 
 @dataclass(frozen=True)
@@ -60,30 +60,31 @@ def estimate_examination(rows: pl.DataFrame) -> Examination | None:
     cells = cells.filter(pl.sum("clicks").over("search", "doc") > 0)
     prior, shares = _prior(positions, shown, clicks), shown[1:] / shown[1:].sum()
 
-    # An engine that learns promotes what was clicked by luck, and the luck then ends: moves between its
-    # fits make the curve look flat. So positions are compared within the shortest times that will do.
+    # A retrained engine promotes documents that were clicked by luck, whose click rates then fall back.
+    # That makes the curve look flat, so positions are compared within the shortest time window that gives
+    # a precise estimate.
     for length in (1, 4, 16, STRETCHES) if cells["stretch"].n_unique() > 1 else (STRETCHES,):
         logs, covariance = _maximise(*_comparisons(cells, length, len(held)), prior)
-        if (error := np.sqrt(shares @ covariance @ shares)) <= _PRECISE:
+        if (error := np.sqrt(shares @ covariance @ shares)) <= _TARGET_ERROR:
             break
-    is_measured = error <= min(_TOLERABLE, np.sqrt(shares @ prior.covariance @ shares) / 2)
+    is_measured = error <= min(_MAX_ERROR, np.sqrt(shares @ prior.covariance @ shares) / 2)
     errors = np.sqrt(np.append(0, covariance.diagonal()))
     return Examination(positions, np.exp(np.append(0, logs)), errors, clicks / shown, bool(is_measured))
 
 
 def _prior(positions: np.ndarray, shown: np.ndarray, clicks: np.ndarray) -> _Estimate:
-    """Of all bands but the first: near a power of the position, half as steep as the click rate."""
+    """A Gaussian prior for every band but the first: a power law half as steep as the click rate's."""
     depths = np.log(positions / positions[0])
     slopes = np.linspace(0, 4, 401)
     expected = shown * np.exp(-np.outer(slopes, depths))
     slope = slopes[(np.log(expected / expected.sum(axis=1, keepdims=True)) @ clicks).argmax()]
     depths = depths[1:]
-    bends = _BEND_DOUBT**2 * np.minimum.outer(depths, depths)
-    return _Estimate(-slope / 2 * depths, _SLOPE_DOUBT**2 * np.outer(depths, depths) + bends)
+    bends = _BEND_PRIOR_STD**2 * np.minimum.outer(depths, depths)
+    return _Estimate(-slope / 2 * depths, _SLOPE_PRIOR_STD**2 * np.outer(depths, depths) + bends)
 
 
 def _comparisons(cells: pl.DataFrame, length: int, bands: int) -> tuple[sparse.csr_array, sparse.csr_array]:
-    """Impressions and clicks by band, with a row for each pair that moved within `length` stretches."""
+    """Impressions and clicks by band, for each (search, doc) that moved within `length` time slices."""
     group = "search", "doc", "stretch"
     cells = (
         cells.with_columns(pl.col("stretch") // length)
@@ -102,7 +103,7 @@ def _maximise(shown: sparse.csr_array, clicks: sparse.csr_array, prior: _Estimat
     """Newton's method on the posterior, which is log-concave."""
     by_pair, by_band = clicks.sum(axis=1), clicks.sum(axis=0)
     logs, precision = prior.logs, np.linalg.inv(prior.covariance)
-    for _ in range(_MOST_STEPS):
+    for _ in range(_MAX_NEWTON_STEPS):
         looks = shown @ sparse.diags_array(np.exp(np.append(0, logs)))
         shares = sparse.diags_array(1 / np.maximum(looks.sum(axis=1), 1e-300)) @ looks
         expected = sparse.diags_array(by_pair) @ shares

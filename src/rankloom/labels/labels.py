@@ -1,4 +1,4 @@
-"""Pairs, judgments or a click log become one thing: each search's documents and their grades."""
+"""The common form of pairs, judgments and click logs: each search's documents and their grades."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from rankloom._arrays import Ragged
-from rankloom.clicks.log import EARLY, REPORT, Tally
-from rankloom.clicks.searches import Numbering, SearchBook
+from rankloom.labels.log import EARLY, REPORT, Tally
+from rankloom.labels.popular import PopularQuery
+from rankloom.labels.searches import Numbering, filters_of, search_columns
 from rankloom.tables import Table
 from rankloom.tables.schema import Field
 
@@ -22,7 +23,7 @@ _PRIOR_CLICKS = 0.3  # expected clicks added to every pair, so that one lucky cl
 
 @dataclass(frozen=True)
 class Labels:
-    """A search is a distinct query and context. The arrays have one entry per value of `docs`."""
+    """A search is a distinct query, context and filter. The arrays have one entry per value of `docs`."""
 
     shape: Shape
     searches: Table  # one row each
@@ -30,6 +31,7 @@ class Labels:
     grades: np.ndarray  # float32; 0 is judged not relevant, or shown and never clicked
     hard_positives: Ragged  # documents that searchers reached only after this search had failed
     history: "History | None" = None  # of a click log
+    popular_queries: tuple[PopularQuery, ...] = ()  # of a whole table that names its searchers
 
     @classmethod
     def of(cls, shape: Shape, searches: Table, graded: Iterable[pl.DataFrame]) -> "Labels":
@@ -63,6 +65,15 @@ class Labels:
         """Marks the searches that have a relevant document."""
         return self.docs.keep(self.grades > 0).lengths > 0
 
+    @cached_property
+    def filters(self) -> pl.Series:
+        """Each search's `where`, or null."""
+        return filters_of(self.searches)
+
+    @cached_property
+    def searches_by_filter(self) -> dict[str | None, np.ndarray]:
+        return rows_by_value(self.filters)
+
     @property
     def logs_unclicked(self) -> bool:
         """Whether this is a click log that also lists results which nobody clicked."""
@@ -76,21 +87,21 @@ class Labels:
 
 @dataclass(frozen=True)
 class History:
-    """A click log, ready to be graded as it stood in any of its periods."""
+    """A click log's counts by period, from which any range of periods can be graded."""
 
     searches: Table
     tally: Tally
     judged: pl.DataFrame  # search, doc, grade
 
     def labels(self, first: int = EARLY, last: int = REPORT) -> Labels:
-        """From the clicks of these periods. Judgments count as the earliest, so no later one holds them."""
+        """Labels from the clicks of periods `first` to `last`. Judgments belong to the EARLY period."""
         within = pl.col("period").is_between(first, last)
         labels = Labels.of("click log", self.searches, self._graded(within, first == EARLY))
         reached = self.tally.hard_positives.filter(within).select("search", "doc").unique()
         if first == EARLY:
             reached = reached.join(self.judged.filter(pl.col("grade") == 0), ["search", "doc"], "anti")
-        rescued = Labels.of("pairs", self.searches, [reached.with_columns(grade=1)]).docs
-        return replace(labels, hard_positives=rescued, history=self)
+        hard_positives = Labels.of("pairs", self.searches, [reached.with_columns(grade=1)]).docs
+        return replace(labels, hard_positives=hard_positives, history=self)
 
     @cached_property
     def _click_rate(self) -> float:
@@ -98,11 +109,11 @@ class History:
         return float(clicks) / float(looks) if clicks else 1.0
 
     def _graded(self, within: pl.Expr, is_judged: bool) -> Iterator[pl.DataFrame]:
-        """A pair's clicks over those that its looks would bring an average document.
+        """Grade each (search, doc) by its clicks' worth over expected clicks, given how often it was seen.
 
         The best document of a search gets the top grade, so that frequent queries don't outweigh the rest.
         """
-        strength = pl.sum("clicks") / (pl.sum("looks") * self._click_rate + _PRIOR_CLICKS)
+        strength = pl.sum("worth") / (pl.sum("looks") * self._click_rate + _PRIOR_CLICKS)
         grade = (TOP_GRADE * pl.col("strength") / pl.max("strength").over("search")).fill_nan(0)
         ends = [*self.tally.starts[1:], len(self.searches)]
         for part, start, end in zip(self.tally.parts, self.tally.starts, ends, strict=True):
@@ -119,15 +130,20 @@ def distinct_searches(
 
     Queries that differ only in case or spacing are one, unless `verbatim`.
     """
-    table = table.select(SearchBook(context, table.columns).columns)
+    table = table.select(search_columns(context, table.columns))
     keys = table.row_hashes(table.columns).to_frame("key")
     keys = keys.with_columns(typed=table.verbatim("query")) if verbatim else keys
     numbers, first_rows = Numbering().assign(keys.hash_rows().to_numpy())
     return table.take(first_rows), numbers.astype(np.int64)
 
 
+def rows_by_value(column: pl.Series) -> dict[str | None, np.ndarray]:
+    groups = column.to_frame("value").with_row_index().group_by("value", maintain_order=True).agg("index")
+    return {value: np.array(rows, np.int64) for value, rows in groups.iter_rows()}
+
+
 def overridden(graded: pl.DataFrame, judged: pl.DataFrame) -> pl.DataFrame:
-    """Both have `search`, `doc` and `grade`."""
+    """`graded`, with `judged` replacing or adding to its rows. Both have `search`, `doc` and `grade`."""
     if judged.is_empty():
         return graded
     return pl.concat([graded.join(judged, ["search", "doc"], "anti"), judged], how="vertical_relaxed")

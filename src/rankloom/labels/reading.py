@@ -1,9 +1,9 @@
-"""The one way in for labels: read a table in batches, check it, and gather it into `Labels`."""
+"""Read a label table in batches, check it, and turn it into `Labels`."""
 
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import NamedTuple
 
@@ -12,12 +12,16 @@ import polars as pl
 
 from rankloom._console import notice
 from rankloom._errors import InputError
-from rankloom.clicks.context import UNIFORM, choose_context
-from rankloom.clicks.labels import TOP_GRADE, History, Labels, Shape, overridden
-from rankloom.clicks.log import ClickLog
-from rankloom.clicks.searches import SearchBook
-from rankloom.clicks.ubi import is_ubi, read_ubi
+from rankloom.labels.caller_lists import CALLER_HITS, CALLER_LIST, ListCollector, lists_of
+from rankloom.labels.context import choose_context, may_have_context, without_unusable_context
+from rankloom.labels.labels import TOP_GRADE, History, Labels, Shape, overridden
+from rankloom.labels.log import ClickLog, events_of
+from rankloom.labels.popular import SEARCHER_COLUMNS, QueryCounter
+from rankloom.labels.searches import WHERE, SearchCollector, filters_of, search_keys
+from rankloom.labels.ubi import is_ubi, read_ubi
+from rankloom.labels.unranked import pinned_rows, unranked_rows
 from rankloom.settings import Settings
+from rankloom.settings.labels import LabelSettings
 from rankloom.tables import Table, TableSource, read_batches
 from rankloom.tables.cells import without_placeholders
 from rankloom.tables.ids import KnownIds, rounding_advice
@@ -32,6 +36,7 @@ _OTHER_NAMES = {
     "grade": ["relevance", "label", "rel", "judgment", "judgement", "score", "rating"],
     "clicked": ["click", "clicks", "is_click", "is_clicked"],
 }
+_MEAN_GRADE = (pl.col("grade") * pl.col("count")).sum() / pl.sum("count")
 _NO_GRADES = pl.DataFrame(schema={"search": pl.Int32, "doc": pl.Int32, "grade": pl.Float64})
 
 
@@ -54,49 +59,45 @@ def read_labels(
 ) -> Reading:
     """A label's document is its place in `ids`. `judgments` override `source`, and add to it.
 
-    `context` is that of an engine to be evaluated. In a fit the first batch chooses it. If a column that was
-    uniform there varies later, both batches choose, and the reading starts again if the choice changes.
-    `kept` fields are context whatever the batches show.
+    `context` is that of an engine to be evaluated. In a fit, a sample of the whole table chooses it.
+    `kept` fields are context whatever the sample shows. The order of the rows makes no difference.
     """
     catalogue = KnownIds(ids)
     if context is None and isinstance(source, str | os.PathLike):
         source = beir_file(Path(source), "train")
-    batches = _batches(source, settings, "the label table")
-    sample = next(batches)
-    batches, shape, ignored = chain([sample], batches), shape_of(sample), dict[str, str]()
-
-    def choose(sample: Table) -> tuple[list[Field], dict[str, str]]:
-        usable = _Checker(catalogue).usable(sample)[0]
-        undecided = [name for name in sample.columns if not any(name in each.columns for each in kept)]
-        table = (usable if len(usable) else sample).select(undecided)
-        chosen, ignored = choose_context(table, settings.fields, settings.labels.context)
-        return [*kept, *chosen], ignored
-
+    batches = _label_batches(source, settings)
+    first = list(islice(batches, 2))
+    name, columns, shape, is_long = first[0].name, first[0].columns, shape_of(first[0]), len(first) > 1
+    sample, batches, ignored = first[0], chain(iter(first), batches), dict[str, str]()
+    del first
     if context is None:
-        context, ignored = choose(sample)
-    gatherer = _Gatherer(shape, catalogue, context, sample.columns)
-    while (batch := next(batches, None)) is not None:
-        if unexpected := [name for name in batch.columns if name not in sample.columns]:
-            raise batch.error(
-                first_true(batch.frame[unexpected[0]].is_not_null()) or 0,
-                f"`{unexpected[0]}` first appears here, far into the table. Give it in the first row too.",
-            )
-        batch = batch.select(sample.columns)
-        uniform = [name for name, cause in ignored.items() if cause == UNIFORM and name in batch.columns]
-        if uniform and not _values(batch, uniform) <= _values(sample, uniform):
-            sample, before = Table.concatenate([sample, batch]), context
-            context, ignored = choose(sample)
-            if context != before:
-                gatherer = _Gatherer(shape, catalogue, context, sample.columns)
-                batches = _batches(source, settings, "the label table")
-                continue
-        gatherer.add(batch)
+        decided = {name for each in kept for name in each.columns}
+        undecided = [name for name in columns if name not in decided]
+        # A column of filters is no reason to read a long table twice.
+        asked = [
+            name
+            for name in undecided
+            if name != WHERE or filters_of(sample).count() < sample.text(WHERE).count()
+        ]
+        if may_have_context(asked, settings.labels.context):
+            if is_long and _is_cheap_to_read_again(source, settings):
+                sample, batches = _sample(batches, catalogue), _label_batches(source, settings)
+            else:
+                held = list(batches)
+                sample, batches = _sample(held, catalogue), iter(held)
+        chosen, ignored = choose_context(sample.select(undecided), settings.fields, settings.labels.context)
+        context = [*kept, *chosen]
+    del sample
+    builder = _LabelBuilder(shape, catalogue, context, columns)
+    for batch in batches:
+        builder.add(batch)
     judged = () if judgments is None else _batches(judgments, settings.but(columns={}), "the judgments")
-    labels = gatherer.finish(judged, settings.labels.correct_position)
+    labels = builder.finish(judged, settings.labels)
     if not (labels.grades > 0).any():
         cause = "no row has a click" if shape == "click log" else "every grade is 0"
-        raise InputError(f"{sample.name} has no positive label: {cause}. Add some, or fit without labels.")
-    return Reading(labels, gatherer.checker.usable_rows, sample.columns, list(context), ignored)
+        raise InputError(f"{name} has no positive label: {cause}. Add some, or fit without labels.")
+    labels = replace(labels, popular_queries=builder.queries.popular())
+    return Reading(labels, builder.checker.usable_rows, columns, list(context), ignored)
 
 
 def shape_of(table: Table) -> Shape:
@@ -119,8 +120,49 @@ def shape_of(table: Table) -> Shape:
     return "pairs"
 
 
-def _values(table: Table, names: list[str]) -> set[int]:
-    return set(replace(table, frame=table.frame.select(names).unique()).row_hashes(names))
+def _label_batches(source: TableSource, settings: Settings) -> Iterator[Table]:
+    """All with the columns of the first."""
+    columns: list[str] = []
+    for batch in _batches(source, settings, "the label table"):
+        columns = columns or batch.columns
+        if unexpected := [name for name in batch.columns if name not in columns]:
+            raise batch.error(
+                first_true(batch.frame[unexpected[0]].is_not_null()) or 0,
+                f"`{unexpected[0]}` first appears here, far into the table. Give it in the first row too.",
+            )
+        yield batch.select(columns)
+
+
+def _is_cheap_to_read_again(source: TableSource, settings: Settings) -> bool:
+    """A pipe or an iterator is used up, and UBI records are held in memory anyway."""
+    if isinstance(source, str | os.PathLike):
+        return Path(source).is_file() and not is_ubi(source, settings.tables.encoding)
+    return not isinstance(source, Iterator)
+
+
+def _sample(batches: Iterable[Table], catalogue: KnownIds) -> Table:
+    """About a batch of usable rows, in whole searches: those with the smallest hashes, in order of hash."""
+    parts: list[Table] = []
+    hashes, largest = np.zeros(0, np.uint64), np.uint64(2**64 - 1)
+    for batch in batches:
+        usable = _RowChecker(catalogue).usable(batch)[0]
+        own = _text_hashes(usable, [name for name in ("query", "search_id") if name in batch.columns])
+        parts.append(usable.filter(own <= largest).detached())
+        hashes = np.append(hashes, own[own <= largest])
+        if len(hashes) > BATCH_ROWS:
+            largest = np.partition(hashes, BATCH_ROWS)[BATCH_ROWS]
+            parts, hashes = (
+                [Table.concatenate(parts).filter(hashes <= largest).detached()],
+                hashes[hashes <= largest],
+            )
+    if not len(sample := Table.concatenate(parts)):
+        return batch
+    return sample.take(_text_hashes(sample, sorted(sample.columns)).argsort())
+
+
+def _text_hashes(table: Table, names: Sequence[str]) -> np.ndarray:
+    """Of the cells as text, since a column's type may differ between batches."""
+    return pl.DataFrame([table.verbatim(name) for name in names]).hash_rows().to_numpy()
 
 
 def _batches(source: TableSource, settings: Settings, name: str) -> Iterator[Table]:
@@ -134,11 +176,11 @@ def _batches(source: TableSource, settings: Settings, name: str) -> Iterator[Tab
         )
     for table in batches:
         frame = pl.DataFrame(map(unmarked, table.frame)) if table.separator else table.frame
-        yield replace(table, frame=frame, decimal=options.decimal, day_first=options.day_first)
+        yield settings.applied_to(replace(table, frame=frame))
 
 
 @dataclass
-class _Checker:
+class _RowChecker:
     """Finds each row's document, and counts the rows that cannot be used."""
 
     catalogue: KnownIds
@@ -151,25 +193,32 @@ class _Checker:
     def usable(self, table: Table, keep_searches: bool = False) -> tuple[Table, np.ndarray]:
         """The rows with a query and a known document, and that document's place in the catalogue.
 
-        With `keep_searches`, a row that has only a query stays too, with a document of -1.
+        With `keep_searches`, pinned hits stay too, and a row that has only a query, with a document of -1.
         """
         named = table.text("doc_id")
         docs = self.catalogue.places(table)
         blank, unknown = table.text("query").is_null().to_numpy(), docs < 0
+        blank = blank & table.select([CALLER_LIST]).text(CALLER_LIST).is_null().to_numpy()
         if keep_searches:  # No `doc_id` is how a log says that a search found nothing.
             unknown = unknown & named.is_not_null().to_numpy()
-        for marked, cause in ((unknown, "name an unknown document"), (blank, "have an empty query")):
+        unranked, pinned = unranked_rows(table), pinned_rows(table)
+        for marked, cause in (
+            (unknown, "name an unknown document"),
+            (blank & ~unranked, "have an empty query"),
+            (unranked, "are of sorted or browsed pages"),
+            (pinned, "are of pinned hits"),
+        ):
             if (row := first_true(marked)) is not None:
                 first = f"{table.place(row)} (doc_id {named[row]!r}). {rounding_advice(named[row])}"
                 count, first = self.skipped.get(cause, (0, first.rstrip()))
                 self.skipped[cause] = count + int(marked.sum()), first
-        usable = (docs >= 0) & ~blank
+        usable = (docs >= 0) & ~blank & ~unranked & ~pinned
         self.first = self.first or table.take(np.arange(1)).detached()
         self.rows += len(table)
         self.known_rows += int((docs >= 0).sum())
         self.usable_rows += int(usable.sum())
         kept = ~blank if keep_searches else usable
-        return table.filter(kept), docs[kept]
+        return table.filter(kept), np.where(unranked, -1, docs)[kept]
 
     def require_some(self) -> None:
         assert self.first is not None
@@ -182,7 +231,10 @@ class _Checker:
                 + (rounding_advice(named) or "Check that both files spell ids alike."),
             )
         if not self.usable_rows:
-            raise InputError(f"{self.first.name} has no row with both a query and a known document.")
+            raise InputError(
+                f"{self.first.name} has no row with both a query and a known document. "
+                "Pinned hits and sorted and browsed pages don't count."
+            )
 
     def report(self) -> None:
         for cause, (count, first) in self.skipped.items():
@@ -192,53 +244,98 @@ class _Checker:
             )
 
 
-class _Gatherer:
+class _LabelBuilder:
     def __init__(
         self, shape: Shape, catalogue: KnownIds, context: Sequence[Field], columns: Sequence[str]
     ) -> None:
-        self.shape, self.checker, self.book = shape, _Checker(catalogue), SearchBook(context, columns)
-        self._log = ClickLog(self.book)
-        self._sums: list[pl.DataFrame] = []
+        self.shape, self.checker, self._context = shape, _RowChecker(catalogue), context
+        self._collector = SearchCollector(context, columns)
+        self._log = ClickLog(self._collector)
+        self._counts: list[pl.DataFrame] = []
+        self._lists = ListCollector()
+        self.queries = QueryCounter()
 
     def add(self, batch: Table) -> None:
         table, docs = self.checker.usable(batch, self.shape == "click log")
-        if len(table) and self.shape == "click log":
-            self._log.add(table, docs)
-        elif len(table):
-            self._sums.append(self._summed(table, docs))
+        if not len(table):
+            return
+        self._lists.add(batch)
+        is_click = np.ones(len(table), bool)
+        if self.shape == "click log":
+            events, is_pinned = events_of(table), pinned_rows(table)
+            self._log.add(table, docs, is_pinned, events)
+            is_click = (docs >= 0) & (events > 0) & ~is_pinned
+        else:
+            self._counts.append(self._grade_counts(table, docs))
+        if self.shape != "judgments" and set(SEARCHER_COLUMNS) & set(table.columns):
+            self._count_searchers(table, is_click)
 
-    def finish(self, judgments: Iterable[Table], correct_position: bool) -> Labels:
+    def _count_searchers(self, table: Table, is_click: np.ndarray) -> None:
+        clicked = table.text("doc_id").set(pl.Series(~is_click), None).alias("clicked")
+        named = table.select(SEARCHER_COLUMNS)
+        searchers = [without_placeholders(named.text(name)).alias(name) for name in SEARCHER_COLUMNS]
+        self.queries.add(pl.DataFrame([table.text("query"), *searchers, clicked]))
+
+    def finish(self, judgments: Iterable[Table], settings: LabelSettings) -> Labels:
         self.checker.require_some()
         self.checker.report()
-        judged = self._judged(judgments)
-        if self.shape == "click log":
-            return History(self.book.table(), self._log.tally(correct_position), judged).labels()
-        grade = (pl.sum("count") + 1).log(2) if self.shape == "pairs" else pl.sum("sum") / pl.sum("count")
-        graded = pl.concat(self._sums).group_by("search", "doc").agg(grade=grade)
-        return Labels.of(self.shape, self.book.table(), [overridden(graded, judged)])
-
-    def _summed(self, table: Table, docs: np.ndarray) -> pl.DataFrame:
-        grades = read_grades(table) if "grade" in table.columns else np.ones(len(table))
-        rows = pl.DataFrame({"search": self.book.number(table), "doc": docs, "grade": grades})
-        return rows.group_by("search", "doc").agg(sum=pl.sum("grade"), count=pl.len())
-
-    def _judged(self, judgments: Iterable[Table]) -> pl.DataFrame:
-        """On the scale of clicks. A judgment without context holds for its query in any context."""
-        checker = _Checker(self.checker.catalogue)
-        sums = [self._summed(table, docs) for table, docs in map(checker.usable, judgments) if len(table)]
+        checker = _RowChecker(self.checker.catalogue)
+        counts = [
+            self._grade_counts(table, docs) for table, docs in map(checker.usable, judgments) if len(table)
+        ]
         checker.report()
-        if not sums:
-            return _NO_GRADES
-        judged = pl.concat(sums).group_by("search", "doc").agg(grade=pl.sum("sum") / pl.sum("count"))
-        judged = judged.with_columns(grade=(TOP_GRADE * pl.col("grade") / pl.max("grade")).fill_nan(0))
-        if len(self.book.columns) == 1:
-            return judged
-        table = self.book.table()
-        is_bare = np.all([table.text(name).is_null() for name in self.book.columns[1:]], axis=0)
-        words = pl.DataFrame({"words": table.row_hashes(["query"])}).with_row_index("search")
-        words = words.cast({"search": pl.Int32})
-        general = judged.join(words.filter(is_bare), "search").drop("search").join(words, "words")
-        return overridden(general.select(judged.columns), judged)
+        spellings = self._collector.spellings()
+        if self.shape == "click log":
+            spellings = without_unusable_context(spellings, self._context)
+        searches, search_of_spelling = self._collector.finish(spellings)
+        searches, judged = self._lists.spelt_out(searches), _NO_GRADES
+        if counts:  # Judgments are rescaled to the range of click grades.
+            judged = _grades(counts, search_of_spelling, _MEAN_GRADE)
+            judged = judged.with_columns(grade=(TOP_GRADE * pl.col("grade") / pl.max("grade")).fill_nan(0))
+        if self.shape == "click log":
+            tally = self._log.tally(search_of_spelling, settings)
+            return History(searches, tally, _generalised(judged, searches, tally.parts)).labels()
+        grade = (pl.sum("count") + 1).log(2) if self.shape == "pairs" else _MEAN_GRADE
+        graded = _grades(self._counts, search_of_spelling, grade)
+        return Labels.of(self.shape, searches, [overridden(graded, _generalised(judged, searches, [graded]))])
+
+    def _grade_counts(self, table: Table, docs: np.ndarray) -> pl.DataFrame:
+        grades = read_grades(table) if "grade" in table.columns else np.ones(len(table))
+        rows = pl.DataFrame({"spelling": self._collector.add(table), "doc": docs, "grade": grades})
+        return rows.group_by("spelling", "doc", "grade").agg(count=pl.len())
+
+
+def _grades(counts: Sequence[pl.DataFrame], search_of_spelling: np.ndarray, grade: pl.Expr) -> pl.DataFrame:
+    """`search`, `doc` and `grade`. Grades are summed in sorted order, so that they always round alike."""
+    rows = pl.concat(counts)
+    rows = rows.with_columns(search=search_of_spelling[rows["spelling"].to_numpy()])
+    rows = rows.group_by("search", "doc", "grade").agg(pl.sum("count")).sort("search", "doc", "grade")
+    return rows.group_by("search", "doc").agg(grade=grade)
+
+
+def _generalised(judged: pl.DataFrame, searches: Table, listed: Sequence[pl.DataFrame]) -> pl.DataFrame:
+    """A judgment without context holds in any context, and one without a filter under any filter.
+
+    The more specific judgment wins. A filtered search only gets judgments of the documents that are `listed`
+    for it, since others may not pass its filter.
+    """
+    if judged.is_empty() or len(searches.columns) == 1:
+        return judged
+    general = judged.clear()
+    for shared in ["query"], [name for name in searches.columns if name not in (WHERE, CALLER_HITS)]:
+        is_general = np.ones(len(searches), bool)
+        for name in set(searches.columns) - set(shared):
+            is_general &= searches.text(name).is_null().to_numpy()
+        keys = pl.DataFrame(
+            {"search": np.arange(len(searches), dtype=np.int32), "key": search_keys(searches, shared)}
+        )
+        copies = judged.join(keys.filter(is_general), "search").drop("search").join(keys, "key")
+        general = overridden(general, copies.select(judged.columns))
+    is_filtered = (filters_of(searches).is_not_null() | lists_of(searches).is_not_null()).gather(
+        general["search"]
+    )
+    shown = [general.filter(is_filtered).join(part, ["search", "doc"], "semi") for part in listed]
+    return overridden(pl.concat([general.filter(~is_filtered), *shown]), judged)
 
 
 def read_grades(table: Table) -> np.ndarray:

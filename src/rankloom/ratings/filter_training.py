@@ -1,6 +1,6 @@
-"""Train the relevance filter on ratings, with no feature that has seen the answer.
+"""Train the relevance filter on ratings, without leaking labels into its features.
 
-Towers, votes and the ranker remember the queries of the fit, and look far wiser on those than on a new one.
+Towers, votes and the ranker score the queries that they were trained on much better than new ones.
 So up to three filters are trained, and the one that removes most is kept:
 
 - from the ranker's score and all features, on the rated queries that the fit never saw;
@@ -17,20 +17,24 @@ import numpy as np
 from rankloom._arrays import Ragged
 from rankloom._console import notice, progress
 from rankloom._errors import InputError
-from rankloom.clicks.labels import distinct_searches
-from rankloom.engine import updates
-from rankloom.engine.models import Models
-from rankloom.engine.pipeline import Pipeline
-from rankloom.engine.relevance import Measured, RelevanceFilter, RelevanceModel
-from rankloom.engine.retrieval import KEYWORD
-from rankloom.fitting.recall_bound import choose_threshold, fewest_queries
-from rankloom.fitting.relevance_model import fit_relevance_model
-from rankloom.stores.embedded import EmbeddedStore
-from rankloom.stores.writer import refuse_during
+from rankloom.labels.labels import distinct_searches
+from rankloom.ratings.recall_bound import choose_threshold, fewest_queries
+from rankloom.ratings.relevance_model import fit_relevance_model
+from rankloom.search.features.feature import Feature
+from rankloom.search.models import KEYWORD, Models
+from rankloom.search.pipeline import Pipeline
+from rankloom.search.relevance_filter import Measured, RelevanceFilter, RelevanceModel
+from rankloom.stores.folder.store import FolderStore
+from rankloom.stores.folder.swapping import require_same_models
+from rankloom.stores.folder.writer import refuse_during
 from rankloom.tables import Table
 from rankloom.text import hash_texts
 from rankloom.text.hashing import salted
 
+NEEDS_A_FOLDER = (
+    "A cluster's filter is changed in its folder: run `rankloom cluster pull`, "
+    "`rankloom ratings filter` on the folder, and `rankloom cluster publish`."
+)
 _FOLDS = 5
 _FEWEST_OF_A_KIND = 50  # rated results
 _FEWEST_IRRELEVANT = 20
@@ -54,9 +58,14 @@ class _Rows:
     def keep(self, mask: np.ndarray) -> "_Rows":
         return _Rows(*(column[mask] for column in vars(self).values()))
 
+    def with_columns(self, held: list[Feature], wanted: list[Feature]) -> "_Rows":
+        """A fold has every source's features, and the final models only those of the useful sources."""
+        names = [each.name for each in held]
+        return replace(self, matrix=self.matrix[:, [names.index(each.name) for each in wanted]])
+
 
 class FilterTraining:
-    """Shown each fold of a fit, it takes from each the rated searches that it never saw."""
+    """`observe` collects out-of-fold features: those of the rated searches that a fold never saw."""
 
     def __init__(self, ratings: Table, models: Models, allowed_loss: float, seed: int) -> None:
         """`ratings` has `query`, `doc_id`, `grade` and context."""
@@ -69,29 +78,29 @@ class FilterTraining:
         self._rated, places = Ragged.from_lengths(keys, np.bincount(search_of_row)).distinct()
         self._is_relevant = np.bincount(places, ratings.numbers("grade")[order] > 0) > 0
         self._is_pending = np.ones(len(searches), bool)
-        self._out_of_fold: list[_Rows] = []
-        self._monotone: dict[str, int] = {}  # by feature, in the order of the columns
+        self._out_of_fold: list[tuple[_Rows, list[Feature]]] = []
+        self._features: list[Feature] = []
 
     def observe(self, fold: Pipeline) -> None:
         is_taken = self._is_pending & ~_has_seen(fold, self._records.keys)
-        self._out_of_fold += self._collect(fold, np.flatnonzero(is_taken))
+        parts = self._collect(fold, np.flatnonzero(is_taken))
+        self._out_of_fold += [(part, self._features) for part in parts]
         self._is_pending &= ~is_taken
 
     def finish(self, pipeline: Pipeline) -> RelevanceFilter:
-        """`pipeline` is the one that the filter will join."""
+        """`pipeline` has the models that the filter will be served with."""
         served = _Rows.concatenate(self._collect(pipeline, np.arange(len(self._records))))
         if shortfall := _shortfall(served, self._allowed_loss):
             raise InputError(shortfall)
         is_seen = _has_seen(pipeline, served.queries)
         seen, new = served.keep(is_seen), served.keep(~is_seen)
-        unseen = _Rows.concatenate(
-            [new, *(each.keep(_has_seen(pipeline, each.queries)) for each in self._out_of_fold)]
-        )
-        options = [self._train(unseen, self._monotone, seen)]
+        folds = [rows.with_columns(features, self._features) for rows, features in self._out_of_fold]
+        unseen = _Rows.concatenate([new, *(each.keep(_has_seen(pipeline, each.queries)) for each in folds)])
+        options = [self._train(unseen, self._features, seen)]
         if pipeline.models.ranker is not None:
-            options.append(self._train(new, self._monotone, seen, from_ranker=True))
+            options.append(self._train(new, self._features, seen, from_ranker=True))
         if (self._is_pending & _has_seen(pipeline, self._records.keys)).any():
-            options.append(self._train(served, self._unlearned_features(pipeline)))
+            options.append(self._train(served, [each for each in self._features if not each.uses_labels]))
         useful = [each for each in options if each]
         if not useful:
             raise InputError(
@@ -105,9 +114,9 @@ class FilterTraining:
         parts, ranker = [], pipeline.models.ranker
         with progress("Collecting the features of rated results", len(rows)) as advance:
             for batch, queries in pipeline.batches(self._records.take(rows)):
-                candidates = pipeline.candidates(queries)
-                features = pipeline.features(queries, candidates)
-                self._monotone = dict(zip(features.names, features.monotone, strict=True))
+                tier = pipeline.retrieve(queries)
+                candidates, features = tier.candidates, tier.features
+                self._features = features.declared
                 retrieved = candidates.docs.holding(pipeline.snapshot.keys(candidates.docs.values))
                 rated = self._rated.take(rows[batch])
                 places = retrieved.find(rated)
@@ -125,26 +134,21 @@ class FilterTraining:
                 advance(len(batch))
         return parts
 
-    def _unlearned_features(self, pipeline: Pipeline) -> dict[str, int]:
-        """Those that the engine would have without labels. Towers and votes help to choose the leaders."""
-        bare = Pipeline(pipeline.snapshot, replace(pipeline.models, towers={}, memory=None))
-        queries = bare.prepare(self._records.take(np.zeros(1, np.int64)))
-        unlearned = bare.features(queries, bare.candidates(queries)).names
-        names = [name for name in unlearned if "like_leaders" not in name]
-        return {name: direction for name, direction in self._monotone.items() if name in names}
-
     def _train(
-        self, rows: _Rows, features: dict[str, int], seen: _Rows | None = None, from_ranker: bool = False
+        self, rows: _Rows, features: list[Feature], seen: _Rows | None = None, from_ranker: bool = False
     ) -> RelevanceFilter | None:
         """None if these rows give no filter that raises precision. The limit must hold on `seen` too."""
         if _shortfall(rows, self._allowed_loss):
             return None
-        names = list(self._monotone)
-        columns = [names.index(name) for name in features]
+        names, monotone = (
+            [each.name for each in self._features],
+            {each.name: int(each.rising) for each in features},
+        )
+        columns = [names.index(name) for name in monotone]
 
         def fitted(part: _Rows) -> RelevanceModel:
             start = part.ranker_scores if from_ranker else None
-            return fit_relevance_model(part.matrix[:, columns], part.is_relevant, features, start, self._seed)
+            return fit_relevance_model(part.matrix[:, columns], part.is_relevant, monotone, start, self._seed)
 
         def chances(model: RelevanceModel, part: _Rows) -> np.ndarray:
             return model.chances(names, part.matrix, part.ranker_scores)
@@ -163,9 +167,9 @@ class FilterTraining:
         if threshold is None:
             return None
         if seen is not None and seen.is_relevant.any():
-            # On a query that the fit saw, a remembered answer pushes down the relevant ones that it lacked.
-            remembered = chances(model, seen.keep(seen.is_relevant))
-            threshold = min(threshold, float(np.quantile(remembered, self._allowed_loss, method="lower")))
+            # On a training query, labelled documents push down relevant ones that had no label.
+            seen_chances = chances(model, seen.keep(seen.is_relevant))
+            threshold = min(threshold, float(np.quantile(seen_chances, self._allowed_loss, method="lower")))
         keyword, other = (
             bool(kind.sum() >= _FEWEST_OF_A_KIND) for kind in (rows.by_keyword, ~rows.by_keyword)
         )
@@ -184,7 +188,7 @@ class FilterTraining:
 
     def _remarks(self, chosen: RelevanceFilter, served: _Rows, models: Models) -> list[str]:
         remarks = []
-        if len(chosen.model.features) < len(self._monotone):
+        if len(chosen.model.features) < len(self._features):
             remarks.append(
                 "The filter does without towers and votes, since they had learned from the rated queries. "
                 "A refit trains it with them."
@@ -199,14 +203,14 @@ class FilterTraining:
             )
         if not chosen.judges_keyword_results:
             remarks.append(_SPARED.format("find"))
-        if not chosen.judges_other_results and (models.embeddings or models.memory):
+        if not chosen.judges_other_results and (models.embeddings or models.past_searches):
             remarks.append(_SPARED.format("miss"))
         return remarks
 
 
 def _has_seen(pipeline: Pipeline, queries: np.ndarray) -> np.ndarray:
-    memory = pipeline.models.memory
-    return np.zeros(len(queries), bool) if memory is None else memory.knows(queries)
+    past = pipeline.models.past_searches
+    return np.zeros(len(queries), bool) if past is None else past.knows(queries)
 
 
 def _shortfall(rows: _Rows, allowed_loss: float) -> str | None:
@@ -226,10 +230,9 @@ def _shortfall(rows: _Rows, allowed_loss: float) -> str | None:
 
 
 def train_filter(
-    store: updates.AnyStore, ratings: Table | None, allowed_loss: float, seed: int = 0
+    store: FolderStore[Models], ratings: Table | None, allowed_loss: float, seed: int = 0
 ) -> RelevanceFilter:
     """Train a filter for a live engine and swap it in. Searches and writes go on meanwhile."""
-    store = _in_a_folder(store)
     if not 0 < allowed_loss <= 0.5:
         raise InputError(
             f"The loss of recall is {allowed_loss:g}. It must be above 0 and at most 0.5; 0.05 is 5%."
@@ -243,26 +246,17 @@ def train_filter(
     pipeline = Pipeline(since.snapshot, since.models)
     relevance = FilterTraining(ratings, since.models, allowed_loss, seed).finish(pipeline)
     with store.writing() as (reader, writer):
-        updates.require_same_models(reader, since)
+        require_same_models(reader, since)
         writer.replace_models(replace(since.models, relevance=relevance).save)
     return relevance
 
 
-def remove_filter(store: updates.AnyStore) -> bool:
+def remove_filter(store: FolderStore[Models]) -> bool:
     """Returns whether there was one."""
-    with _in_a_folder(store).writing() as (reader, writer):
+    with store.writing() as (reader, writer):
         if (models := reader.commit.models).relevance is not None:
             writer.replace_models(replace(models, relevance=None).save)
     return models.relevance is not None
-
-
-def _in_a_folder(store: updates.AnyStore) -> updates.Store:
-    if not isinstance(store, EmbeddedStore):
-        raise InputError(
-            "A cluster's filter is changed in its folder: run `rankloom cluster pull`, "
-            "`rankloom ratings filter` on the folder, and `rankloom cluster publish`."
-        )
-    return store
 
 
 class FilterRenewal:

@@ -1,22 +1,24 @@
 """Which logged results to rate next."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from dataclasses import replace
 from itertools import islice
 from typing import Any, NamedTuple
 
 import polars as pl
 
 from rankloom._errors import InputError
-from rankloom.engine.engine import Engine
-from rankloom.engine.models import Models
-from rankloom.engine.pipeline import Stage
-from rankloom.engine.relevance import FIRST_PAGE
-from rankloom.engine.retrieval import KEYWORD, VOTES
-from rankloom.fitting.ratings import folded, rated_result, title_of, used_context
+from rankloom.engine.documents import get_document
+from rankloom.ratings.recording import Result, folded, rated_result, title_of, used_context
+from rankloom.search.answer import answer
+from rankloom.search.models import KEYWORD, Models
+from rankloom.search.relevance_filter import FIRST_PAGE
+from rankloom.search.request import Request
+from rankloom.search.sources.votes import VOTES
 from rankloom.stores.journal import frequent_searches
+from rankloom.stores.protocol import Store
 
-_STAGES: tuple[Stage, ...] = "ranked", "unfiltered"
 _MOST_EMPTY_PAGES = 100  # searched again for what the filter removed
 
 
@@ -31,16 +33,21 @@ class Offer(NamedTuple):
     removed: bool  # by the relevance filter, so that no searcher saw it
 
 
-def rating_queue(engine: Engine, limit: int, whole_pages: bool = False) -> list[Offer]:
+def rating_queue(
+    store: Store[Models],
+    limit: int,
+    whole_pages: bool = False,
+    is_wanted: Callable[[Result], bool] = lambda result: True,
+) -> list[Offer]:
     """Unrated results: those found only by `nn`, then others that keywords missed, then the rest.
 
     Within each, frequent searches come first. With `whole_pages`, frequency alone decides.
     """
-    return list(islice(_offers(engine, whole_pages), limit))
+    return list(islice(_offers(store, whole_pages, is_wanted), limit))
 
 
-def _offers(engine: Engine, whole_pages: bool) -> Iterator[Offer]:
-    models, journal = engine._store.latest().models, engine._store.journal
+def _offers(store: Store[Models], whole_pages: bool, is_wanted: Callable[[Result], bool]) -> Iterator[Offer]:
+    models, journal = store.latest().models, store.journal
     done = set(map(rated_result, journal.ratings()))
     results = _logged_results(frequent_searches(journal), models, whole_pages)
     revisited = set()
@@ -49,13 +56,15 @@ def _offers(engine: Engine, whole_pages: bool) -> Iterator[Offer]:
             continue
         found = [] if doc_id is None else [(doc_id, found_by.split("+"), False)]
         described = json.loads(context or "{}")
-        # Ratings only of what a filter lets through would hide its mistakes from the next filter.
+        # Also offer what the relevance filter removed, so that its mistakes can be rated.
         if models.relevance is not None and (words, context) not in revisited:
             revisited.add((words, context))
-            found = _removed(engine, query, described, where) + found
+            found = _removed(store, query, described, where) + found
         for each, sources, removed in found:
-            if (words, context, each) not in done and (fields := engine.get(each)) is not None:
-                done.add((words, context, each))
+            if (result := (words, context, each)) in done:
+                continue
+            done.add(result)
+            if (fields := get_document(store, each)) is not None and is_wanted(result):
                 yield Offer(query, described, each, title_of(fields, models), fields, sources, count, removed)
 
 
@@ -78,9 +87,9 @@ def _logged_results(searches: pl.DataFrame, models: Models, whole_pages: bool) -
         )
         .explode("doc_ids", "sources")
         .with_columns(by_keyword=sources.list.contains(KEYWORD), by_votes=sources.list.contains(VOTES))
-        .with_columns(tier=pl.when("by_keyword").then(2).when("by_votes").then(1).otherwise(0))
+        .with_columns(priority=pl.when("by_keyword").then(2).when("by_votes").then(1).otherwise(0))
         .sort(
-            [pl.col("tier") * (not whole_pages), pl.col("count")],
+            [pl.col("priority") * (not whole_pages), pl.col("count")],
             descending=[False, True],
             maintain_order=True,
         )
@@ -89,13 +98,12 @@ def _logged_results(searches: pl.DataFrame, models: Models, whole_pages: bool) -
 
 
 def _removed(
-    engine: Engine, query: str, context: dict[str, Any], where: str | None
+    store: Store[Models], query: str, context: dict[str, Any], where: str | None
 ) -> list[tuple[str, list[str], bool]]:
     try:
-        kept, plain = (
-            engine.search(query, FIRST_PAGE, where=where, context=context, fields=[], stage=stage)
-            for stage in _STAGES
-        )
+        request = Request(query, k=FIRST_PAGE, where=where, context=context, fields=[])
+        with store.reading() as reader:
+            kept, plain = answer(reader, request), answer(reader, replace(request, stage="unfiltered"))
     except InputError:  # The search was logged under an earlier schema.
         return []
     shown = {hit.id for hit in kept}

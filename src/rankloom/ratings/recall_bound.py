@@ -10,7 +10,7 @@ _MOST_THRESHOLDS = 400
 
 
 def fewest_queries(allowed_loss: float) -> int:
-    """With fewer, even losing nothing of any of them would not show that the loss is within the limit."""
+    """With fewer queries, even an observed loss of 0 would not show that the loss is within the limit."""
     return math.ceil(math.log(1 - CONFIDENCE) / math.log(1 - allowed_loss))
 
 
@@ -38,7 +38,7 @@ def _upper_bound(lost: np.ndarray, sizes: np.ndarray, results: int) -> float:
     """Clopper-Pearson for `lost.sum() / sizes.sum()`, at the effective size of the sample.
 
     One query's results tend to be lost together, so they count for less than as many independent ones.
-    While few queries have lost anything their spread says little, so a wholly lost query is added to it.
+    With few losses the variance is underestimated, so one query that lost everything is added to it.
     """
     total = sizes.sum()
     share = lost.sum() / total

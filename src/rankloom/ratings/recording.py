@@ -7,12 +7,15 @@ from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from rankloom._errors import InputError
-from rankloom.engine import requests
-from rankloom.engine.engine import Engine
-from rankloom.engine.models import Models
+from rankloom.search.conditions import read_context
+from rankloom.search.models import Models
+from rankloom.search.request import check_text, read_id
 from rankloom.stores.journal import Journal, Rating, context_text, flat_context
+from rankloom.stores.protocol import Store
 from rankloom.tables import Table, cells, read_table
 from rankloom.text import hash_texts
+
+Result = tuple[str, str | None, str]  # what is rated: a folded query, its used context, and a document
 
 
 def folded(query: str) -> str:
@@ -44,13 +47,17 @@ def spelled(value: Any) -> str:
     return repr(value).removesuffix(".0") if isinstance(value, float) else str(value).strip()
 
 
-def rated_result(rating: Rating) -> tuple[str, str | None, str]:
+def rated_result(rating: Rating) -> Result:
     return folded(rating.query), rating.context, rating.doc_id
 
 
 def current_ratings(journal: Journal) -> list[Rating]:
     """Of several spellings of one query, the latest rating counts."""
     return list({rated_result(each): each for each in journal.ratings()}.values())
+
+
+def current_grades(journal: Journal) -> dict[Result, float | None]:
+    return {rated_result(each): each.grade for each in journal.ratings()}
 
 
 def as_rows(ratings: Iterable[Rating]) -> list[dict[str, Any]]:
@@ -67,31 +74,31 @@ def ratings_table(journal: Journal) -> Table | None:
 
 
 def record_ratings(
-    engine: Engine, given: Sequence[tuple[str, Mapping[str, Any] | None, str, float | None]]
+    store: Store[Models], given: Sequence[tuple[str, Mapping[str, Any] | None, str, float | None]]
 ) -> None:
     """Each is (query, context, doc_id, grade), and a grade of None withdraws. One bad rating records none."""
-    commit = engine._store.latest()
-    ids = [requests.read_id(doc_id) for _, _, doc_id, _ in given]
+    commit = store.latest()
+    ids = [read_id(doc_id) for _, _, doc_id, _ in given]
     is_held = commit.snapshot.locate(hash_texts(ids)) >= 0
     ratings = []
     for (query, context, _, grade), doc_id, held in zip(given, ids, is_held, strict=True):
-        requests.check_text(query)
+        check_text(query)
         if not query.strip():
             raise InputError("A rating needs the query that its document was found for.")
         if grade is not None and not held:
             raise InputError(f"The engine holds no document {doc_id[:100]!r} to rate.")
-        # What could not be searched with now would stop every later training.
-        table = requests.read_context(context, commit.models, None).table
+        # An invalid context, once stored, would make every later refit fail.
+        table = read_context(context, commit.models, None).table
         if table is not None:
             check_context(table, commit.models)
         ratings.append(
             Rating(query.strip(), used_context(context, commit.models), doc_id, grade, time.time())
         )
-    engine._store.journal.record_ratings(_in_every_spelling(ratings, engine._store.journal))
+    store.journal.record_ratings(_in_every_spelling(ratings, store.journal))
 
 
 def _in_every_spelling(ratings: list[Rating], journal: Journal) -> list[Rating]:
-    """The journal tells queries apart by their letters, so a withdrawal must name each one that it means."""
+    """The journal matches queries exactly, so a withdrawal is repeated for each spelling that was rated."""
     withdrawn = {rated_result(each): each for each in ratings if each.grade is None}
     earlier = [each for each in journal.ratings() if rated_result(each) in withdrawn] if withdrawn else []
     return [withdrawn[rated_result(each)]._replace(query=each.query) for each in earlier] + ratings

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from rankloom import ltr
-from rankloom.engine.relevance import RelevanceModel, sigmoid
+from rankloom.search.relevance_filter import RelevanceModel, sigmoid
 
 
 def fit_relevance_model(

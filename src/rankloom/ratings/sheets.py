@@ -1,6 +1,5 @@
 """Ratings as a table: the sheet that goes out to a rater, and the one that comes back."""
 
-import csv
 import json
 import time
 from collections.abc import Mapping, Sequence
@@ -13,22 +12,22 @@ import polars as pl
 
 from rankloom._console import notice
 from rankloom._errors import InputError
-from rankloom.clicks.labels import TOP_GRADE
-from rankloom.engine import requests
-from rankloom.engine.engine import Engine
-from rankloom.engine.models import Models
-from rankloom.fitting.ratings import check_context, rated_result, spelled, used_context
+from rankloom.labels.labels import TOP_GRADE
+from rankloom.ratings.recording import check_context, rated_result, spelled, used_context
+from rankloom.search.models import Models
+from rankloom.search.request import MAX_QUERY_CHARACTERS
 from rankloom.stores.journal import Rating
+from rankloom.stores.protocol import Store
 from rankloom.tables import Table
 from rankloom.tables.ids import KnownIds
-from rankloom.tables.spreadsheets import inert, unmarked
+from rankloom.tables.spreadsheets import as_csv, unmarked
 from rankloom.tables.table import first_true
 from rankloom.text import hash_texts
 
 
-def import_ratings(engine: Engine, path: Path, encoding: str | None) -> int:
+def import_ratings(store: Store[Models], path: Path, encoding: str | None) -> int:
     """Returns how many were recorded. One bad row records none."""
-    commit = engine._store.latest()
+    commit = store.latest()
     models = commit.models
     table = models.settings.read(path, ["query", "doc_id", "grade"], "the ratings", encoding)
     if table.separator or "retrieved_by" in table.columns:  # The queue's sheet may come back as xlsx.
@@ -39,8 +38,8 @@ def import_ratings(engine: Engine, path: Path, encoding: str | None) -> int:
         raise InputError(f"{table.name} has no `grade` filled in. Give 0 (not relevant) to {TOP_GRADE}.")
     table, unrated = table.filter(is_rated), int((~is_rated).sum())
     grades, queries, ids = _grades(table), table.filled_text("query"), table.filled_text("doc_id").to_list()
-    if (row := first_true(queries.str.len_chars() > requests.MAX_QUERY_CHARACTERS)) is not None:
-        raise table.error(row, f"the query has more than {requests.MAX_QUERY_CHARACTERS:,} characters.")
+    if (row := first_true(queries.str.len_chars() > MAX_QUERY_CHARACTERS)) is not None:
+        raise table.error(row, f"the query has more than {MAX_QUERY_CHARACTERS:,} characters.")
     is_held = commit.snapshot.locate(hash_texts(ids)) >= 0
     if not is_held.all():  # A spreadsheet may have saved `007` as `7`.
         known = commit.snapshot.ids(commit.snapshot.docs())
@@ -55,7 +54,7 @@ def import_ratings(engine: Engine, path: Path, encoding: str | None) -> int:
         Rating(query, context, doc_id, grade, now) for query, context, doc_id, grade, held in rows if held
     ]
     distinct = {rated_result(each): each for each in ratings}
-    engine._store.journal.record_ratings(list(distinct.values()))
+    store.journal.record_ratings(list(distinct.values()))
     if unrated:
         notice(f"skipped {unrated:,} row(s) with no grade.")
     if (row := first_true(~is_held)) is not None:
@@ -108,14 +107,14 @@ def write_sheet(rows: Sequence[Mapping[str, Any]], first: Sequence[str], path: P
     if not path.parent.is_dir():
         raise InputError(f"Cannot write {path}: the folder {path.parent} does not exist.")
     columns = list(dict.fromkeys([*first, *(name for row in rows for name in row)]))
-    # Without the byte-order mark, Excel garbles all but ASCII.
-    with path.open("x", encoding="utf-8-sig", newline="") as file:
-        writer = csv.writer(file)
-        writer.writerow(map(inert, columns))
-        writer.writerows([_cell(row.get(name)) for name in columns] for row in rows)
+    frame = pl.DataFrame(
+        [pl.Series(name, [_cell(row.get(name)) for row in rows], pl.String) for name in columns]
+    )
+    with path.open("xb") as file:
+        file.writelines(as_csv([frame]))
 
 
-def _cell(value: Any) -> str:
+def _cell(value: Any) -> str | None:
     if isinstance(value, list):
         return json.dumps(value, ensure_ascii=False)
-    return "" if value is None else inert(value if isinstance(value, str) else spelled(value))
+    return value if isinstance(value, str | None) else spelled(value)

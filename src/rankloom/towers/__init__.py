@@ -1,1 +1,1 @@
-"""Embedding models. Only `network`, `losses` and `trainer` import PyTorch; searching needs none of them."""
+"""Embedding models. Only the training modules import PyTorch, and searching needs none of them."""

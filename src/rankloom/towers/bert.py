@@ -5,34 +5,34 @@ from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
-from safetensors.numpy import load_file
+from safetensors import deserialize
 
 from rankloom._errors import InputError
 
 _FAMILIES = "bert", "roberta", "xlm-roberta"
 _FUSED = "com.microsoft"  # ONNX Runtime's own operators
+_FLOAT_TYPES = {"F16": "<f2", "F32": "<f4", "F64": "<f8"}
 
 
 def build_graph(weights_file: Path, config: dict[str, Any]) -> bytes:
     """input_ids and attention_mask (texts, tokens), padded on the right -> states (texts, tokens, width)."""
     family = config.get("model_type")
     is_usual = (
-        config.get("hidden_act") == "gelu" and config.get("position_embedding_type", "absolute") == "absolute"
+        config.get("hidden_act") == "gelu"
+        and config.get("position_embedding_type", "absolute") == "absolute"
+        and not config.get("is_decoder")
     )
     if family not in _FAMILIES or not is_usual:
         raise InputError(
             f"{weights_file.parent} has no ONNX weights, and only plain {', '.join(_FAMILIES)} models are "
             f"converted here; this one is {family}. Export it with `optimum-cli export onnx`."
         )
-    weights = {
-        name.removeprefix("bert.").removeprefix("roberta."): w for name, w in load_file(weights_file).items()
-    }
+    weights = _read_weights(weights_file)
     nodes: list[Any] = []
     constants: list[Any] = []
 
     def constant(array: np.ndarray) -> str:
-        array = np.asarray(array, np.float32 if array.dtype.kind == "f" else None, order="C")
-        constants.append(numpy_helper.from_array(array, f"constant{len(constants)}"))
+        constants.append(numpy_helper.from_array(np.ascontiguousarray(array), f"constant{len(constants)}"))
         return constants[-1].name
 
     def apply(operator: str, *inputs: str | np.ndarray, **attributes: Any) -> str:
@@ -83,3 +83,25 @@ def build_graph(weights_file: Path, config: dict[str, Any]) -> bytes:
     operators = [helper.make_opsetid("", 17), helper.make_opsetid(_FUSED, 1)]
     graph = helper.make_graph(nodes, family, inputs, [output], constants)
     return helper.make_model(graph, opset_imports=operators, ir_version=8).SerializeToString()
+
+
+def _read_weights(path: Path) -> dict[str, np.ndarray]:
+    """As float32, by their usual names. Older files call a layer norm's weight and bias gamma and beta."""
+    weights = {}
+    for name, tensor in deserialize(path.read_bytes()):
+        if tensor["dtype"] == "BF16":  # The upper half of a float32. NumPy has no such type.
+            values = (np.frombuffer(tensor["data"], "<u2").astype(np.uint32) << 16).view(np.float32)
+        elif tensor["dtype"] in _FLOAT_TYPES:
+            values = np.frombuffer(tensor["data"], _FLOAT_TYPES[tensor["dtype"]]).astype(np.float32)
+        elif name.endswith("_ids"):  # Constant inputs that some files include.
+            continue
+        else:
+            raise InputError(
+                f"{path} holds `{name}` as {tensor['dtype']}, and quantised weights are not converted here. "
+                "Use the model's float weights, or an ONNX export."
+            )
+        usual = name.replace("LayerNorm.gamma", "LayerNorm.weight").replace(
+            "LayerNorm.beta", "LayerNorm.bias"
+        )
+        weights[usual.removeprefix("bert.").removeprefix("roberta.")] = values.reshape(tensor["shape"])
+    return weights

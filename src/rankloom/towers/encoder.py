@@ -26,8 +26,9 @@ class Towers:
 
     def encode(self, records: Records, side: Side) -> np.ndarray:
         """(records, d) float32 unit rows; zeros for a record with nothing in it."""
-        inputs = (make_inputs(chunk, self.layout, side) for chunk in records.chunks(_CHUNK_RECORDS))
-        return np.concatenate([self.encode_inputs(each, side) for each in inputs])
+        if len(records) > _CHUNK_RECORDS:
+            return np.concatenate([self.encode(chunk, side) for chunk in records.chunks(_CHUNK_RECORDS)])
+        return self.encode_inputs(make_inputs(records, self.layout, side), side)
 
     def encode_inputs(self, inputs: Inputs, side: Side) -> np.ndarray:
         gates = self.gates[side]
@@ -39,13 +40,18 @@ class Towers:
         return unit_rows(total)
 
     def to_tree(self) -> dict[str, Any]:
-        return vars(self) | {"layout": self.layout.model_dump()}
+        return {
+            "layout": self.layout.model_dump(),
+            "table": self.table,
+            "scales": self.scales,
+            "gates": self.gates,
+            "projections": self.projections,
+        }
 
     @classmethod
     def from_tree(cls, tree: dict[str, Any]) -> "Towers":
-        return cls(
-            Layout(**tree["layout"]), tree["table"], tree["scales"], tree["gates"], tree["projections"]
-        )
+        layout = Layout.model_validate(tree["layout"])
+        return cls(layout, tree["table"], tree["scales"], tree["gates"], tree["projections"])
 
 
 @dataclass(frozen=True)

@@ -46,7 +46,7 @@ class Batch(NamedTuple):
     queries: Bags
     documents: Bags
     docs: np.ndarray  # (columns,) catalogue rows
-    target: np.ndarray  # (rows,) the column that each query was dealt with
+    target: np.ndarray  # (rows,) the column of the positive that each query was paired with
     known: Ragged  # the columns of all of a query's positives, which are never its negatives
     known_weights: np.ndarray  # summing to 1 in each row
     random: np.ndarray  # the columns that were drawn at random, which may repeat
@@ -158,7 +158,7 @@ class Batches:
         asked = self._sample(inputs.bags.values, starts, ends, random)
 
         starts, ends = np.zeros((2, len(own), inputs.groups), np.int64)
-        starts[:, 0], ends[:, 0] = self._own_query_spans(own, random)
+        starts[:, 0], ends[:, 0] = self._pseudo_query_spans(own, random)
         made = self._sample(self._examples.documents.bags.values, starts, ends, random)
         if not layout.shared:
             made.values[:] += layout.buckets
@@ -170,7 +170,7 @@ class Batches:
         ]
         return Bags(Ragged.concatenate([asked, made]), dense, inputs.groups)
 
-    def _own_query_spans(
+    def _pseudo_query_spans(
         self, docs: np.ndarray, random: np.random.Generator
     ) -> tuple[np.ndarray, np.ndarray]:
         """A document's title or, now and then, a few words from another of its fields."""

@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 from rankloom._arrays import Ragged, unit_rows
 from rankloom.records import Records
 from rankloom.settings.towers import TowerRecipe
+from rankloom.tables.schema import Schema
 from rankloom.text import hash_text
 from rankloom.text.hashing import salted
 from rankloom.text.ngrams import character_grams, search_terms, word_grams
@@ -64,10 +65,13 @@ class Inputs(NamedTuple):
         return self.bags.rows // self.groups
 
 
-def plan_layout(documents: Records, queries: Records, title: str, recipe: TowerRecipe) -> Layout:
+def plan_layout(documents: Records, queries: Records, schema: Schema, recipe: TowerRecipe) -> Layout:
+    private = {field.name for field in schema.fields if field.private}
     layout = Layout(
         query=_plan_side(queries, "query", recipe),
-        document=_plan_side(documents, title, recipe),
+        document=tuple(
+            each for each in _plan_side(documents, schema.title, recipe) if each.name not in private
+        ),
         grams=recipe.grams,
         shared=recipe.shared,
         buckets=1 << 22,
@@ -91,7 +95,9 @@ def _plan_side(records: Records, title: str, recipe: TowerRecipe) -> tuple[Group
     ]
     if recipe.inputs == "unified":
         # A document's categories are read as words, which a query can share. A searcher's have no words.
-        groups += [Group(name=name, kind="values") for name in records.values if name not in records.tokens]
+        # A boolean is read as its number, however it was spelt.
+        read = records.tokens.keys() | records.numbers.keys()
+        groups += [Group(name=name, kind="values") for name in records.values if name not in read]
         for name, numbers in records.numbers.items():
             if len(present := numbers[~np.isnan(numbers)]):
                 edges = np.unique(np.quantile(present, np.arange(1, _NUMBER_BINS) / _NUMBER_BINS))
@@ -120,6 +126,8 @@ def _bags(records: Records, groups: Sequence[Group], layout: Layout, first_row: 
     rows = (bags.values >> np.uint64(8) & np.uint64(layout.buckets - 1)).astype(np.int32) + np.int32(
         first_row
     )
+    if len(groups) == 1 or len(records) == 1:  # Group after group is then also record after record.
+        return bags.holding(rows)
     return bags.holding(rows).take(np.arange(bags.rows).reshape(len(groups), -1).T.ravel())
 
 

@@ -12,11 +12,11 @@ _NEVER = -1e4  # below any score, and finite, so that a row without negatives ha
 
 
 def softmax_loss(scores: torch.Tensor, batch: Batch, recipe: TowerRecipe, temperature: float) -> torch.Tensor:
-    """Each known positive in the batch competes with the other documents, but not with its fellows."""
+    """Each positive in the batch competes with the query's negatives, but not with its other positives."""
     rows, columns, weights, log_frequency = _tensors(
         scores, batch.known.owners, batch.known.values, batch.known_weights, batch.log_frequency
     )
-    # A popular document is a negative more often than its share; unchecked, that would demote it.
+    # The logQ correction: popular documents are in-batch negatives more often, which demotes them.
     logits = torch.add(log_frequency * -recipe.frequency_correction, scores, alpha=1 / temperature)
     positives = logits[rows, columns]
     logits[rows, columns] = _NEVER

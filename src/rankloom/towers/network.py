@@ -120,7 +120,7 @@ class Network(torch.nn.Module):
 
 
 def _first_gates(groups: tuple[Group, ...]) -> torch.Tensor:
-    """The other text fields together start with a little less say than the title."""
+    """The other text fields together start with a little less weight than the title."""
     worded = sum(group.is_text for group in groups[1:])
     return torch.tensor(
         [1.0] + [_FIRST_GATES[group.kind] / (worded**0.5 if group.is_text else 1) for group in groups[1:]]
@@ -128,7 +128,7 @@ def _first_gates(groups: tuple[Group, ...]) -> torch.Tensor:
 
 
 def _rarity(examples: Examples) -> np.ndarray:
-    """(table rows,) each row's first length and its pace of learning.
+    """(table rows,) each row's initial norm, which also scales its learning rate.
 
     Scaled by idf, shared towers start as a random projection of tf-idf, which already matches words,
     even those of documents added later. Cells and bins all get one weight.

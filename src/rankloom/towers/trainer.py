@@ -43,8 +43,21 @@ class Run:
     best_epoch: int = 0
     finished: bool = False
 
+    def to_tree(self) -> dict[str, Any]:
+        return {
+            "epoch": self.epoch,
+            "step": self.step,
+            "curve": self.curve,
+            "best_epoch": self.best_epoch,
+            "finished": self.finished,
+        }
 
-class _Stage(NamedTuple):
+    @classmethod
+    def from_tree(cls, tree: dict[str, Any]) -> "Run":
+        return cls(tree["epoch"], tree["step"], tree["curve"], tree["best_epoch"], tree["finished"])
+
+
+class _TrainCall(NamedTuple):
     """Rank 0's order to start a call of `train`. An (epoch, step) follows for each epoch, and then None."""
 
     examples: Examples
@@ -79,14 +92,14 @@ class Trainer:
     ) -> Run:
         """Train for `epochs` or, given `validate`, for as many as help; the model keeps its best weights."""
         self._calls += 1
-        stage = _Stage(examples, recipe, [self._seed, self._calls], self._device)
-        batches, ranks = Batches(examples, recipe, stage.seed), self._team.size if self._team else 1
+        call = _TrainCall(examples, recipe, [self._seed, self._calls], self._device)
+        batches, ranks = Batches(examples, recipe, call.seed), self._team.size if self._team else 1
         run, best = self._resume(checkpoint, label)
         started = saved = time.monotonic()
         with (
             progress(label, epochs * batches.steps) as advance,
             _deferred_interrupt() as interrupted,
-            self._leading(stage) as tell,
+            self._leading(call) as tell,
         ):
             advance(run.epoch * batches.steps + run.step)
             while not run.finished:
@@ -123,25 +136,25 @@ class Trainer:
     @classmethod
     def follow(cls, team: Team) -> None:
         """Train whatever rank 0 trains, until it has finished its fit."""
-        while (stage := team.listen()) is not None:
-            cls(stage.examples, stage.recipe, 0, stage.device)._follow(team, stage)
+        while (call := team.listen()) is not None:
+            cls(call.examples, call.recipe, 0, call.device)._follow(team, call)
 
-    def _follow(self, team: Team, stage: _Stage) -> None:
-        batches = Batches(stage.examples, stage.recipe, stage.seed)
+    def _follow(self, team: Team, call: _TrainCall) -> None:
+        batches = Batches(call.examples, call.recipe, call.seed)
         with self._replicated(team):
             while (order := team.listen()) is not None:
                 epoch, first = order
                 pairs = batches.epoch(epoch)
                 for step in range(first, batches.steps, team.size):
-                    self._take_turn(batches, pairs, epoch, step, stage.recipe)
+                    self._take_turn(batches, pairs, epoch, step, call.recipe)
 
     @contextmanager
-    def _leading(self, stage: _Stage) -> Iterator[Callable[[object], None]]:
-        """Yields the way to give the other ranks an order."""
+    def _leading(self, call: _TrainCall) -> Iterator[Callable[[object], None]]:
+        """Yields a function that sends the other ranks an order."""
         if self._team is None:
             yield lambda order: None
             return
-        self._team.tell(stage)
+        self._team.tell(call)
         with self._replicated(self._team):
             yield self._team.tell
         self._team.tell(None)
@@ -157,7 +170,7 @@ class Trainer:
     def _take_turn(
         self, batches: Batches, pairs: np.ndarray, epoch: int, step: int, recipe: TowerRecipe
     ) -> None:
-        """Each rank takes one of the batches from `step` on. One that is left without only keeps time."""
+        """Each rank takes one of the batches from `step` on. One with no batch still synchronises."""
         own = step + (self._replica.rank if self._replica else 0)
         batch = batches.batch(pairs, epoch, min(own, batches.steps - 1))
         self.step(batch, recipe, batches.negatives_per_query, counts=own < batches.steps)
@@ -197,7 +210,7 @@ class Trainer:
     def _save(self, checkpoint: Path, run: Run, best: dict[str, np.ndarray]) -> None:
         draft = checkpoint.with_name(checkpoint.name + ".draft")
         shutil.rmtree(draft, ignore_errors=True)
-        save_tree(draft, {"run": vars(run), "state": self._state(), "best": best})
+        save_tree(draft, {"run": run.to_tree(), "state": self._state(), "best": best})
         sync_folder(draft)
         shutil.rmtree(checkpoint, ignore_errors=True)
         draft.rename(checkpoint)
@@ -208,7 +221,7 @@ class Trainer:
         tree = load_tree(checkpoint)
         self._restore(tree["state"])
         notice(f"{label}: resuming from a checkpoint.")
-        return Run(**tree["run"]), tree["best"]
+        return Run.from_tree(tree["run"]), tree["best"]
 
 
 @contextmanager

@@ -2,69 +2,34 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
-from rich.table import Table as Grid
 
-from rankloom._arrays import Ragged
 from rankloom._console import notice, progress, stderr
 from rankloom._errors import InputError
-from rankloom.clicks.examination import TOO_LITTLE_VARIATION, Examination
-from rankloom.clicks.labels import Labels
-from rankloom.clicks.reading import Reading, read_labels
-from rankloom.engine.indexing import document_texts
-from rankloom.engine.models import PRETRAINED, Models
+from rankloom.catalogue import read_catalogue
+from rankloom.evaluation.labelled import PINS, LabelledSearches
+from rankloom.index.indexer import PRETRAINED, document_texts
 from rankloom.index.segment import Segment
-from rankloom.records import Records, analyze_documents, analyze_queries
+from rankloom.labels.caller_lists import lists_of
+from rankloom.labels.examination import TOO_LITTLE_VARIATION
+from rankloom.labels.labels import Labels
+from rankloom.labels.reading import Reading, read_labels
+from rankloom.records import Records, analyze_documents, texts_of
+from rankloom.search.access import public_filter, with_private_fields
+from rankloom.search.models import Models
 from rankloom.settings import Settings
 from rankloom.tables import Table, TableSource
 from rankloom.tables.documents import document_ids
-from rankloom.tables.schema import Field, Schema, infer_schema
+from rankloom.tables.schema import Field, Schema, check_values, conventions_of, infer_schema
+from rankloom.tables.table import MAX_NUMBER, first_true
 from rankloom.text import guess_language
+from rankloom.text.analyzer import SeenWords
 from rankloom.towers.pretrained import PretrainedEncoder, find_model
+from rankloom.training.column_summary import print_columns
 
 _LANGUAGE_SAMPLE = 2000
 _POSITIONS_PRINTED = 10
-
-
-@dataclass(frozen=True)
-class Searches:
-    """Labelled searches, ready for the pipeline."""
-
-    labels: Labels
-    records: Records
-
-    @cached_property
-    def relevant(self) -> Ragged:
-        return self.labels.relevant()[0]
-
-    @cached_property
-    def grades(self) -> np.ndarray:
-        return self.labels.relevant()[1]
-
-    @property
-    def answerable(self) -> np.ndarray:
-        return self.labels.answerable
-
-    @property
-    def distinct_queries(self) -> int:
-        """Of those that have a relevant document."""
-        return len(np.unique(self.records.keys[self.answerable]))
-
-    @property
-    def judged_keys(self) -> np.ndarray:
-        """Of a whole click log: the queries that also have a judgment."""
-        assert self.labels.history is not None
-        return self.records.keys[self.labels.history.judged["search"].to_numpy()]
-
-    @property
-    def examination(self) -> Examination | None:
-        return self.labels.history.tally.examination if self.labels.history else None
-
-    def judgments(self, rows: np.ndarray) -> tuple[Ragged, np.ndarray]:
-        """The relevant documents of these searches, and their grades."""
-        return self.relevant.take(rows), self.relevant.holding(self.grades).take(rows).values
 
 
 @dataclass(frozen=True)
@@ -73,7 +38,7 @@ class Dataset:
     ids: list[str]
     segment: Segment  # without vector indexes
     models: Models  # with nothing learned from labels yet
-    searches: Searches | None
+    searches: LabelledSearches | None
 
 
 def load_dataset(
@@ -87,31 +52,37 @@ def load_dataset(
     if labels is None:
         labels, judgments = judgments, None
     with progress("Reading the catalogue"):
-        table = settings.read(docs, ["id"], "the catalogue")
+        table, settings = read_catalogue(docs, settings)
         ids = document_ids(table)
         schema = infer_schema(table, settings.fields, settings.text.title)
+        check_values(table, schema.fields, allow_strays=True)
+        settings = settings.with_conventions(settings.conventions.extended(conventions_of(table, schema)))
+    schema = with_private_fields(schema, settings)
     language = settings.text.language or _language_of(table, schema)
-    settings = settings.but(text={"language": language, "title": schema.title})
-    _print_schema(table, schema, language)
+    settings = settings.but(text=settings.text.but(language=language, title=schema.title))
+    _check_weights(settings, schema)
+    print_columns(table, schema, language)
 
-    models, gathered, known = Models(schema, (), settings), None, set(table.columns)
+    models, gathered, known = Models(schema=schema, settings=settings), None, set(table.columns)
+    public_filter(models)
     if labels is not None:
         with progress("Reading the labels"):
             reading = read_labels(labels, ids, settings, judgments=judgments, kept=kept_context)
         gathered, models = reading.labels, replace(models, context=tuple(reading.context))
+        models = replace(models, knows_lists=lists_of(gathered.searches).count() > 0)
         known |= set(reading.columns)
         _print_labels(reading)
+        _notice_huge_context(gathered.searches, models.context)
     if unknown := [name for name in settings.fields if name not in known]:
         raise InputError(f"[fields] names `{unknown[0]}`, but the columns are: {', '.join(sorted(known))}.")
 
     searches = None
     with progress("Analysing text"):
-        records = analyze_documents(table, schema, models.analyzer)
+        records = analyze_documents(table, schema, models.analyzer, seen := SeenWords())
         if gathered is not None:
             texts = gathered.searches.text("query").to_list()
-            searches = Searches(
-                gathered, analyze_queries(texts, gathered.searches, models.context, models.analyzer)
-            )
+            queries = models.read_queries(texts, gathered.searches)
+            searches = LabelledSearches(gathered, _with_pins(queries, gathered))
     if chosen := settings.pretrained.model:
         with progress(f"Loading {chosen}"):
             encoder = PretrainedEncoder(find_model(chosen), *settings.pretrained.prefixes)
@@ -124,30 +95,44 @@ def load_dataset(
                 vectors = encoder.encode(texts, "query", advance)
             searches = replace(searches, records=searches.records.with_embeddings({PRETRAINED: vectors}))
     with progress("Building the keyword index"):
-        return Dataset(table, ids, Segment.build(ids, records, schema.title), models, searches)
+        return Dataset(
+            table,
+            ids,
+            Segment.build(ids, records, schema.title, models.analyzer.entries(seen)),
+            models,
+            searches,
+        )
+
+
+def _with_pins(queries: Records, labels: Labels) -> Records:
+    if labels.history is None or (pinned := labels.history.tally.pinned).is_empty():
+        return queries
+    pins = Labels.of("pairs", labels.searches, [pinned.unique().with_columns(grade=1)]).docs
+    return queries.with_extras({PINS: pins})
+
+
+def _notice_huge_context(searches: Table, context: Sequence[Field]) -> None:
+    """Searchers supply these values, so one that is out of range must not stop the fit."""
+    for name in (each.name for each in context if each.kind == "number" and each.name in searches.columns):
+        if (row := first_true(np.abs(searches.parsed_numbers(name)[0]) > MAX_NUMBER)) is not None:
+            notice(
+                f"{searches.place(row)}: `{name}` holds {searches.excerpt(name, row)}, which is out of "
+                "range. Such values count as missing."
+            )
+
+
+def _check_weights(settings: Settings, schema: Schema) -> None:
+    searched = schema.searched()
+    if unknown := [name for name in settings.text.weights if name not in searched]:
+        raise InputError(
+            f"[text] weights names `{unknown[0]}`, but the searched fields are: {', '.join(searched)}."
+        )
 
 
 def _language_of(table: Table, schema: Schema) -> str:
-    step = len(table) // _LANGUAGE_SAMPLE + 1
-    return guess_language(
-        text for name in schema.names("text") for text in table.text(name).gather_every(step).drop_nulls()
-    )
-
-
-def _print_schema(table: Table, schema: Schema, language: str) -> None:
-    stderr.print(f"{len(table):,} documents; stemming: {language}", style="bold")
-    grid = Grid("column", "read as", "example", box=None, header_style="dim")
-    for field in schema.fields:
-        kind = {"stored": "stored, not searched", "vector": f"vector of {field.dimension}"}.get(
-            field.kind, field.kind
-        )
-        examples = [table.text(name).drop_nulls() for name in field.columns]
-        example = " ".join(", ".join(each[0] for each in examples if len(each)).split())
-        example = "".join(filter(str.isprintable, example[:48]))
-        grid.add_row(
-            ", ".join(field.columns), "text (the title)" if field.name == schema.title else kind, example
-        )
-    stderr.print(grid)
+    names = schema.names("text")
+    sample = table.select(names).take(np.arange(0, len(table), len(table) // _LANGUAGE_SAMPLE + 1))
+    return guess_language(text for name in names for text in texts_of(sample, schema, name, " "))
 
 
 def _print_labels(reading: Reading) -> None:

@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
@@ -14,17 +14,26 @@ import numpy as np
 from rankloom._console import notice, progress
 from rankloom._errors import InputError, install_hint
 from rankloom.engine.engine import Engine
-from rankloom.engine.models import MAIN
-from rankloom.fitting.dataset import Dataset, load_dataset
-from rankloom.fitting.evaluation import Report
-from rankloom.fitting.fitter import Fitter, OnFold, Trained
-from rankloom.fitting.own_labels import keep_labels
-from rankloom.fitting.report_page import write_report
-from rankloom.fitting.splits import FEWEST_QUERIES
+from rankloom.engine.warm_up import warm_up
+from rankloom.evaluation.report import Report
+from rankloom.evaluation.report_page import report_page
+from rankloom.evaluation.trend import Figures, decode_trend, encode_trend
+from rankloom.index.indexer import MAIN
+from rankloom.labels.popular import PopularQuery
+from rankloom.search.models import Models
+from rankloom.search.stages import ranking_name
 from rankloom.settings import Config, Settings, load_settings
-from rankloom.stores.writer import check_destination, create_store
+from rankloom.stores.folder.attachments import LABELS, REPORT, TREND, Attachments, read_attachments
+from rankloom.stores.folder.creation import create_store
+from rankloom.stores.folder.destination import UNFINISHED, check_destination
+from rankloom.stores.folder.manifest import latest_manifest
+from rankloom.stores.folder.store import FolderStore
 from rankloom.tables import TableSource
 from rankloom.tables.documents import stored_fields
+from rankloom.training.dataset import Dataset, load_dataset
+from rankloom.training.fitter import Fitter, OnFold, Trained
+from rankloom.training.given_labels import labels_to_keep
+from rankloom.training.splits import FEWEST_QUERIES
 
 
 def fit(
@@ -62,16 +71,18 @@ def fit_engine(
     if not 0 <= seed < 2**32:
         raise InputError(f"The seed {seed} is out of range. Give a whole number from 0 to {2**32 - 1}.")
     check_destination(folder, overwrite)
+    _warn_of_experiment(folder)
     working = settings if labels is None else usable_settings(settings)
     dataset = load_dataset(docs, labels, working.with_encoding(encoding))
     with checkpointing(folder, dataset, seed) as checkpoints:
         trained, report = train_engine(dataset, seed, checkpoints)
         documents = zip(dataset.ids, stored_fields(dataset.table, dataset.models.schema), strict=True)
+        report = replace(report, remarks=(*remarks, *report.remarks))
         with progress("Saving the engine"):
-            create_store(folder, trained.segment, documents, trained.models.as_requested(settings).save)
-    report = replace(report, remarks=(*remarks, *report.remarks))
-    keep_labels(folder, dataset)
-    announce(folder, report)
+            models = replace(trained.models.as_requested(settings), popular_queries=popular_queries(dataset))
+            files = attachments(folder, report, dataset)
+            create_store(folder, trained.segment, documents, models.save, files)
+    warm_up_saved(folder)
     return report
 
 
@@ -100,7 +111,10 @@ def train_engine(
 @contextmanager
 def checkpointing(folder: Path, dataset: Dataset, seed: int) -> Iterator[Path]:
     """Yield the place for checkpoints, which stay only if the work does not finish."""
-    unfinished = folder.resolve().with_name(f"{folder.resolve().name}.unfinished")
+    folder = folder.resolve()
+    unfinished = folder.with_name(folder.name + UNFINISHED)
+    if folder.is_dir() and not os.access(folder.parent, os.W_OK):  # Such as a volume in a container.
+        unfinished = folder / UNFINISHED
     checkpoints = unfinished / _fingerprint(dataset, seed)
     try:
         yield checkpoints
@@ -111,11 +125,30 @@ def checkpointing(folder: Path, dataset: Dataset, seed: int) -> Iterator[Path]:
     shutil.rmtree(unfinished, ignore_errors=True)
 
 
-def announce(folder: Path, report: Report) -> None:
-    """What follows the commit of new models: their report, and the kernels that searches will need."""
-    write_report(report, folder / "report.html")
-    with Engine.open(folder) as engine:
-        engine._warm_up()
+def attachments(folder: Path, report: Report, labelled: Dataset | None) -> Attachments:
+    """What commits with new models. Without a `labelled` dataset, the engine keeps the labels that it has."""
+    trend = [*trend_of(folder), Figures.now(report.gain)]
+    files: dict[str, bytes | None] = {REPORT: report_page(report, trend), TREND: encode_trend(trend)}
+    return files | ({LABELS: labels_to_keep(labelled)} if labelled else {})
+
+
+def trend_of(folder: Path) -> list[Figures]:
+    """Empty where there is no engine yet, or an older or damaged one. That must not stop a fit."""
+    try:
+        return decode_trend(read_attachments(folder, TREND)[1][TREND])
+    except (InputError, OSError, ValueError):
+        return []
+
+
+def popular_queries(dataset: Dataset) -> tuple[PopularQuery, ...]:
+    return dataset.searches.labels.popular_queries if dataset.searches else ()
+
+
+def warm_up_saved(folder: Path) -> None:
+    """Compile the kernels that searches will need."""
+    store = FolderStore(folder, Models.load)
+    with closing(store), store.reading() as reader, progress("Getting ready to search"):
+        warm_up(reader)
 
 
 def usable_settings(settings: Settings) -> Settings:
@@ -128,6 +161,12 @@ def usable_settings(settings: Settings) -> Settings:
 
     resolve_device(settings.towers.device)
     return settings
+
+
+def _warn_of_experiment(folder: Path) -> None:
+    with suppress(InputError):  # There is no engine yet, or a damaged one.
+        if running := latest_manifest(folder).experiment:
+            notice(f"this fit will stop experiment {running.id}. To keep it, press Ctrl-C and fit elsewhere.")
 
 
 def _fingerprint(dataset: Dataset, seed: int) -> str:
@@ -153,7 +192,7 @@ def _facts(dataset: Dataset, trained: Trained) -> dict[str, str]:
         "Fields": ", ".join(f"{field.name} ({field.kind})" for field in models.schema.fields),
         "Stemming": models.analyzer.language,
     }
-    if models.memory and dataset.searches:
+    if models.past_searches and dataset.searches:
         facts["Labels"] = f"{len(dataset.searches.records):,} searches, as {dataset.searches.labels.shape}"
         facts["Context"] = ", ".join(field.name for field in models.context) or "none"
     if models.towers:
@@ -172,7 +211,7 @@ def _facts(dataset: Dataset, trained: Trained) -> dict[str, str]:
         for name, index in trained.segment.indexes.items()
     }
     if models.ranker is None:
-        facts["Ranking"] = "BM25" if len(models.fused) == 1 else f"rank fusion of {', '.join(models.fused)}"
+        facts["Ranking"] = f"{ranking_name(models)}, over {', '.join(models.fused)}"
     else:
         ranker = models.ranker
         facts["Ranking"] = (

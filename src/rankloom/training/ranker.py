@@ -1,6 +1,7 @@
 """Train the ranker on what retrieval returns, and keep only what helps end to end."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -9,11 +10,19 @@ import numpy as np
 from rankloom import ltr
 from rankloom._arrays import Ragged
 from rankloom._console import notice, progress
-from rankloom.engine.pipeline import Pipeline
-from rankloom.engine.retrieval import KEYWORD, Candidates
-from rankloom.fitting.dataset import Searches
-from rankloom.fitting.scoring import Judgments, grades_of, per_search
+from rankloom.evaluation.filtered_searches import filtered_batches
+from rankloom.evaluation.labelled import PINS, LabelledSearches
+from rankloom.evaluation.scoring import Judgments, grades_of, per_search
+from rankloom.labels.caller_lists import CALLER
 from rankloom.metrics import compare
+from rankloom.search.candidates import Candidates
+from rankloom.search.features.caller import CALLERS_RANK
+from rankloom.search.models import KEYWORD
+from rankloom.search.pipeline import Pipeline
+from rankloom.search.sources.exact import EXACT
+from rankloom.search.stages.exact_first import exact_first
+from rankloom.search.stages.formula import formula_scores, is_formula
+from rankloom.search.tier import Tier
 from rankloom.settings import RankerSettings
 
 _MOST_TREES = 200
@@ -22,14 +31,14 @@ _CURVE_POINTS = 20
 _RETRAIN_UP_TO_ROWS = 600_000
 _ALWAYS_KEPT_RANKS = 30
 _DEEP_SHARE_KEPT = 0.3
-_CONTEXT_FORGOTTEN = 0.2
+_CONTEXT_DROPOUT = 0.2
 _NETWORK_EPOCHS = 30
 _MOST_LOST_ON_CLICKS = 0.04  # nDCG@10, at the far end of a 95% interval
 
 
 @dataclass(frozen=True)
 class Collected:
-    """The candidates of some labelled searches, as a pipeline that never saw them serves them."""
+    """Candidates and features of labelled searches, from a pipeline that was not trained on them."""
 
     searches: np.ndarray
     docs: Ragged
@@ -39,6 +48,7 @@ class Collected:
     names: list[str]
     monotone: list[int]
     fusions: dict[tuple[str, ...], np.ndarray]  # sources -> each candidate's score without a ranker
+    exact: np.ndarray  # each candidate's score in the source of exact matches
 
     @classmethod
     def concatenate(cls, parts: Sequence["Collected"]) -> "Collected":
@@ -51,6 +61,7 @@ class Collected:
             parts[0].names,
             parts[0].monotone,
             {key: np.concatenate([part.fusions[key] for part in parts]) for key in parts[0].fusions},
+            np.concatenate([part.exact for part in parts]),
         )
 
     def keep(self, kept: np.ndarray) -> "Collected":
@@ -61,7 +72,19 @@ class Collected:
             grades=self.grades[kept],
             listed=self.listed[kept],
             fusions={sources: scores[kept] for sources, scores in self.fusions.items()},
+            exact=self.exact[kept],
         )
+
+    def measure(self, scores: np.ndarray, judgments: Judgments) -> np.ndarray:
+        """Of each search, with exact matches first, as they are served."""
+        return per_search(self.docs, exact_first(self.docs, scores, self.exact), judgments)
+
+    @property
+    def is_from_a_caller(self) -> bool:
+        """Whether most candidates came in the lists that `rank` was given."""
+        if CALLERS_RANK not in self.names:
+            return False
+        return bool(np.isfinite(self.matrix[:, self.names.index(CALLERS_RANK)]).mean() > 0.5)
 
     def as_shown(self, logged: np.ndarray) -> "Collected":
         """Without the candidates that a `logged` search never showed."""
@@ -69,39 +92,59 @@ class Collected:
 
 
 def collect(
-    pipeline: Pipeline, searches: Searches, rows: np.ndarray, *, labelled: np.ndarray | None = None
+    pipeline: Pipeline, searches: LabelledSearches, rows: np.ndarray, *, labelled: np.ndarray | None = None
 ) -> list[Collected]:
     """One part per batch.
 
-    `labelled` marks the documents that some label names, and asks for rows to train on. Some searches then
-    lose their context, as some will when served, and only some irrelevant candidates are kept.
+    Passing `labelled`, a mask of the documents that any label names, asks for training rows. Context is then
+    dropped at random, since some real searches lack it, and irrelevant candidates are subsampled.
     """
     training = labelled is not None
     parts = []
     random = np.random.default_rng(len(rows))
     records = searches.records.take(rows)
-    records = records.forgetting(_CONTEXT_FORGOTTEN, random) if training else records
+    records = records.forgetting(_CONTEXT_DROPOUT, random) if training else records
     with progress("Collecting ranking features", len(rows)) as advance:
-        for batch, queries in pipeline.batches(records):
-            candidates = pipeline.candidates(queries)
-            names, matrix, monotone = pipeline.features(queries, candidates)
+        for batch, queries, narrowed in filtered_batches(pipeline, searches.labels, rows, records):
+            tier = narrowed.retrieve(queries)
+            candidates, (declared, names, matrix) = tier.candidates, tier.features
+            monotone = [int(feature.rising) for feature in declared]
             grades = grades_of(candidates.docs, searches.judgments(rows[batch]))
             listed = searches.labels.docs.take(rows[batch]).find(candidates.docs) >= 0
-            options = {(KEYWORD,), (KEYWORD, *pipeline.models.embeddings), tuple(candidates.ranks)}
-            fusions = {} if training else {each: candidates.fusion(each) for each in sorted(options, key=len)}
-            part = Collected(rows[batch], candidates.docs, matrix, grades, listed, names, monotone, fusions)
+            fusions = {} if training else _without_a_ranker(tier)
+            exact = candidates.scores.get(EXACT, np.zeros(len(grades)))
+            part = Collected(
+                rows[batch], candidates.docs, matrix, grades, listed, names, monotone, fusions, exact
+            )
             if labelled is not None:
                 chances = _chances_as_negatives(candidates, labelled)
+                if (pins := queries.records.extras.get(PINS)) is not None:  # Their worth is unknown.
+                    chances[(pins.find(candidates.docs) >= 0) & ~listed] = 0
                 part = part.keep((grades > 0) | (random.random(len(grades)) < chances))
             parts.append(part)
             advance(len(batch))
     return parts
 
 
-def _chances_as_negatives(candidates: Candidates, labelled: np.ndarray) -> np.ndarray:
-    """A document that no label names may be newer than the labels, and so unknown rather than irrelevant.
+def _without_a_ranker(tier: Tier) -> dict[tuple[str, ...], np.ndarray]:
+    """The scores that each choice of sources would give, the fewest sources first."""
+    models, candidates = tier.batch.models, tier.candidates
+    label_free = KEYWORD, *(name for name in models.embeddings if name not in models.towers)
+    every = tuple(name for name in candidates.ranks if name != EXACT)
+    choices = [(KEYWORD,), label_free, (KEYWORD, *models.embeddings), every]
+    if CALLER in candidates.scores:
+        return dict.fromkeys(choices, candidates.scores[CALLER])
+    return {
+        sources: formula_scores(tier, sources) if is_formula(models, sources) else candidates.fusion(sources)
+        for sources in choices
+    }
 
-    That is likely where such candidates are rare. Where they are the rule, they are the negatives.
+
+def _chances_as_negatives(candidates: Candidates, labelled: np.ndarray) -> np.ndarray:
+    """The probability of keeping each irrelevant candidate for training.
+
+    A document that no label names may be newer than the labels, and so unknown rather than irrelevant. Such
+    candidates are mostly dropped where they are rare, and kept where they are the majority.
     """
     is_deep = np.min(list(candidates.ranks.values()), axis=0) > _ALWAYS_KEPT_RANKS
     is_unlabelled = ~labelled[candidates.docs.values]
@@ -114,6 +157,8 @@ class TrainedRanker:
     ranker: Any  # None where plain rank fusion does better
     fused: tuple[str, ...]
     curve: dict[int, float] = field(default_factory=dict)  # trees or epochs -> end-to-end validation score
+    is_shown_only: bool = False  # whether it was trained without the candidates that a log never showed
+    unvalidated: Any = None  # the ranker as it was before it learned from the validation searches
 
 
 def train_ranker(
@@ -127,48 +172,69 @@ def train_ranker(
     """`logged` marks the searches whose labels are only a log of what was shown and clicked."""
 
     def measure(scores: np.ndarray) -> np.ndarray:
-        return per_search(validation.docs, scores, judgments)
+        return validation.measure(scores, judgments)
 
     fused = max(validation.fusions, key=lambda sources: measure(validation.fusions[sources]).mean())
     if settings.kind == "none":
         return TrainedRanker(None, fused)
-    if not _can_teach(train, validation):
+    if not _is_trainable(train, validation):
         notice("no ranker was trained: retrieval found no mix of relevant and other documents to learn from.")
         return TrainedRanker(None, fused)
 
-    learn = _train_trees if settings.kind in ("lambdamart", "mart") else _train_network
+    learn = learner(settings)
     if learn is _train_network:
         notice(
             f"{settings.kind} has no monotone constraints, so it may learn to demote often-clicked documents."
         )
-    ranker, curve = learn(train, validation, judgments, settings, seed)
-    if logged is not None and _can_teach(*(shown := (train.as_shown(logged), validation.as_shown(logged)))):
-        # Unshown candidates, as negatives, teach a ranker to copy the engine that was logged. Without them
-        # it may never meet a bad result. Clicks favour the copy, so only a large loss on them counts.
-        rival, rival_curve = learn(*shown, judgments, settings, seed)
-        best = max(
-            measure(ranker.predict(validation.matrix)), measure(validation.fusions[fused]), key=np.mean
-        )
-        if compare(measure(rival.predict(validation.matrix)), best).interval[0] > -_MOST_LOST_ON_CLICKS:
-            (train, validation), ranker, curve = shown, rival, rival_curve
+    shown = None if logged is None else (train.as_shown(logged), validation.as_shown(logged))
+    if shown and not _is_trainable(*shown):
+        shown = None
+    # Using unshown candidates as negatives teaches a ranker to copy the logged engine, but without them it
+    # may never see a bad result. Validation clicks favour the copy, so it wins only if it beats the plain
+    # order and the other ranker may be far behind it. Behind another engine it is not tried: the caller's
+    # rank is a feature there, so it would learn little more than where the page ended.
+    ranker, curve = learn(*(shown or (train, validation)), judgments, settings, seed)
+    if shown and not train.is_from_a_caller:
+        copy, copy_curve = learn(train, validation, judgments, settings, seed)
+        copied = measure(copy.predict(validation.matrix))
+        lead = compare(measure(ranker.predict(validation.matrix)), copied)
+        beats_plain = copied.mean() > measure(validation.fusions[fused]).mean()
+        if beats_plain and not lead.interval[0] > -_MOST_LOST_ON_CLICKS:
+            shown, ranker, curve = None, copy, copy_curve
+    train, validation = shown or (train, validation)
     ranked, plain = measure(ranker.predict(validation.matrix)), measure(validation.fusions[fused])
     gain = compare(ranked, plain)
     # With few validation searches, only a loss that is clear of the noise counts against the ranker.
-    if gain.difference < 0 and (gain.p_value < 0.2 or len(ranked) < 30):
+    is_behind = gain.difference < 0 and (gain.p_value < 0.2 or len(ranked) < 30)
+    if shown:  # Clicks favour the order that was logged, which on a first refit is the plain one.
+        is_behind = is_behind and not gain.interval[1] > -_MOST_LOST_ON_CLICKS
+    if is_behind:
         notice(
             f"the ranker is left out: on validation searches it scored {ranked.mean():.3f}, below "
             f"{plain.mean():.3f} for {' + '.join(fused)} alone. More labels should change that."
         )
         return TrainedRanker(None, fused, curve)
-    if learn is _train_trees and len(train.grades) <= _RETRAIN_UP_TO_ROWS:
-        everything = Collected.concatenate([train, validation])
-        ranker = _fit(
-            ranker.set_params(early_stopping_rounds=None), everything, None, "Training the ranker on all"
-        )
-    return TrainedRanker(ranker, fused, curve)
+    return TrainedRanker(with_validation(ranker, train, validation), fused, curve, bool(shown), ranker)
 
 
-def _can_teach(train: Collected, validation: Collected) -> bool:
+def learner(settings: RankerSettings) -> Callable[..., tuple[Any, dict[int, float]]]:
+    return _train_trees if settings.kind in ("lambdamart", "mart") else _train_network
+
+
+def with_validation(ranker: Any, train: Collected, validation: Collected) -> Any:
+    """Once every choice is made, trees learn from the validation searches too."""
+    if not isinstance(ranker, ltr.LambdaMART | ltr.MART) or len(train.grades) > _RETRAIN_UP_TO_ROWS:
+        return ranker
+    everything = Collected.concatenate([train, validation])
+    return _fit(
+        deepcopy(ranker).set_params(early_stopping_rounds=None),
+        everything,
+        None,
+        "Training the ranker on all",
+    )
+
+
+def _is_trainable(train: Collected, validation: Collected) -> bool:
     return bool(train.grades.any() and train.grades.min() < train.grades.max() and validation.grades.any())
 
 
@@ -193,8 +259,7 @@ def _train_trees(
     forest = ranker._forest
     counts = np.unique(np.linspace(0, forest.n_trees, _CURVE_POINTS + 1)[1:].clip(min=1).astype(int)).tolist()
     values = [
-        per_search(validation.docs, forest.first(n).predict(validation.matrix), judgments).mean()
-        for n in counts
+        validation.measure(forest.first(n).predict(validation.matrix), judgments).mean() for n in counts
     ]
     if can_stop:
         smoothed = np.convolve(np.pad(values, 2, mode="edge"), np.ones(5) / 5, mode="valid")

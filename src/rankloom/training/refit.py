@@ -1,30 +1,41 @@
 """New models or indexes for a live engine. The work holds no lock; one commit then swaps it in."""
 
+from collections.abc import Callable
 from contextlib import closing, nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from rankloom._console import notice, progress
-from rankloom._errors import InputError, require_extra
-from rankloom.engine import updates
-from rankloom.engine.indexing import with_vector_indexes
-from rankloom.engine.models import PRETRAINED, Models
-from rankloom.engine.pinned import rehearse
-from rankloom.fitting.dataset import load_dataset
-from rankloom.fitting.evaluation import Report
-from rankloom.fitting.fit import announce, checkpointing, train_engine, usable_settings
-from rankloom.fitting.own_labels import keep_labels, own_labels
-from rankloom.fitting.ratings import ratings_table
-from rankloom.fitting.relevance import FilterRenewal
-from rankloom.fitting.splits import FEWEST_QUERIES
-from rankloom.fitting.tuning import Frontier, tune_indexes
-from rankloom.fitting.tuning_page import write_tuning_page
+from rankloom._console import notice, progress, stderr
+from rankloom._errors import InputError
+from rankloom.engine.warm_up import warm_up_for
+from rankloom.evaluation.report import Report
 from rankloom.index.segment import Segment
-from rankloom.settings import Settings
-from rankloom.stores.embedded import Commit, EmbeddedStore
-from rankloom.stores.writer import refuse_during
-from rankloom.tables import Table, TableSource, canonical
-from rankloom.tables.schema import Kind
+from rankloom.ratings.filter_training import FilterRenewal
+from rankloom.ratings.recording import ratings_table
+from rankloom.search.access import public_filter, with_private_fields
+from rankloom.search.models import Models
+from rankloom.search.pipeline import Pipeline
+from rankloom.settings import AccessSettings, Settings
+from rankloom.stores.folder.commit import FolderCommit
+from rankloom.stores.folder.store import FolderStore
+from rankloom.stores.folder.swapping import swap
+from rankloom.stores.folder.writer import refuse_during
+from rankloom.tables import TableSource
+from rankloom.tables.documents import document_ids
+from rankloom.training.dataset import Dataset, load_dataset
+from rankloom.training.fit import attachments, checkpointing, train_engine, trend_of, warm_up_saved
+from rankloom.training.holding_out import by_query, by_time
+from rankloom.training.own_labels import own_labels
+from rankloom.training.refit_inputs import (
+    documents_and_settings,
+    training_settings,
+    with_documents,
+    with_own_pretrained,
+)
+from rankloom.training.splits import FEWEST_QUERIES
+from rankloom.training.trial import HeldOut, NotBetter, Trial, try_models
+from rankloom.training.tuning import Frontier, tune_indexes
+from rankloom.training.tuning_page import write_tuning_page
 
 
 def refit_engine(
@@ -33,30 +44,52 @@ def refit_engine(
     settings: Settings | None = None,
     seed: int = 0,
     encoding: str | None = None,
+    if_better: Callable[[Trial], None] | None = None,
 ) -> Report | None:
     """Train on the engine's own documents, under new `settings` or else those that its fit was given.
 
     Without `labels` it learns from its log, its ratings and the labels that it was last given. If none of
-    that is new, the models stay, only the index is rebuilt, and there is no report.
+    that is new, the models stay, only the index is rebuilt, and there is no report. An engine of format 1
+    is always trained again, which brings it to today's format.
+
+    With `if_better`, new models must first win a trial, which it is then shown. Otherwise `NotBetter` is
+    raised, and the engine is as it was.
     """
-    with closing(EmbeddedStore(folder, Models.load)) as store:
-        refuse_during(store.latest().manifest.experiment)
+    with closing(FolderStore(folder, Models.load)) as store:
+        if (experiment := store.latest().manifest.experiment) and if_better:
+            raise NotBetter(f"experiment {experiment.id} is running, and its variants must stay as they are.")
+        refuse_during(experiment)
+        if settings is not None and settings.access != store.latest().models.settings.access:
+            _notice_lost_protection(store.latest().models.settings.access, settings.access)
+            if labels is None and _change_only_access(store, settings):
+                return None
         with own_labels(store) if labels is None else nullcontext() as own:
-            if own and not (own.has_feedback or (settings and own.given is not None)):
+            must_train = settings is not None or store.latest().models.analyzer.is_format_1
+            if own and not (own.has_feedback or (must_train and own.given is not None)):
                 own = None
-            if labels is None and own is None and store.latest().models.memory is not None:
+            if labels is None and own is None and if_better:
+                raise NotBetter("there are no clicks or ratings to learn from.")
+            if labels is None and own is None and store.latest().models.past_searches is not None:
                 if settings is not None:
                     raise InputError("New settings mean training again. Give the labels as well.")
+                if must_train:
+                    notice(
+                        "this engine stays in format 1, since its labels are missing. Give them to `refit`."
+                    )
                 _rebuild_index(store)
                 return None
-            since, table, requested = _documents_and_settings(store, settings)
-            old, working = since.models, _with_own_pretrained(requested, store.folder, since)
+            since, table, requested = documents_and_settings(store, settings)
+            old, working = since.models, with_own_pretrained(requested, store.folder, since)
             if labels is not None or own:
-                if old.towers and working.towers.enabled:  # A fit goes on without them, but has none to lose.
-                    require_extra("torch", "train", "Training this engine's towers again")
-                working = usable_settings(working.with_encoding(encoding))
+                working = training_settings(requested, store.folder, since, encoding)
+            if if_better and own and own.log:
+                held = by_time(own, _learned_until(store.folder, since), table, working, old, seed)
+                if_better(_require_better(folder, since, *held, seed))
+                del held
             dataset = own.dataset(table, working, old) if own else load_dataset(table, labels, working)
-        if old.memory and dataset.searches and dataset.searches.distinct_queries < FEWEST_QUERIES:
+        if if_better and not (own and own.log):
+            if_better(_require_better(folder, since, *by_query(dataset, old, seed), seed))
+        if old.past_searches and dataset.searches and dataset.searches.distinct_queries < FEWEST_QUERIES:
             raise InputError(
                 f"Learning needs {FEWEST_QUERIES} distinct queries with a relevant document; these labels "
                 f"have {dataset.searches.distinct_queries}. The engine is unchanged."
@@ -68,18 +101,17 @@ def refit_engine(
             models = renewal.finish(trained.pipeline)
             with progress("Swapping in the new models"):
                 with store.reading() as reader:  # Or a server would have to compile, while requests wait.
-                    rehearse(reader, trained.segment, models)
-                updates.swap(store, since, trained.segment, models)
-    if labels is not None:
-        keep_labels(folder, dataset)
-    announce(folder, report)
+                    warm_up_for(reader, trained.segment, models)
+                files = attachments(folder, report, None if labels is None else dataset)
+                swap(store, since, trained.segment, models, files)
+    warm_up_saved(folder)
     return report
 
 
 def tune_engine(folder: Path, recall: float | None = None) -> dict[str, Frontier]:
     if recall is not None and not 0 < recall <= 1:
         raise InputError(f"The recall target is {recall}. It must be above 0 and at most 1, such as 0.98.")
-    with closing(EmbeddedStore(folder, Models.load)) as store:
+    with closing(FolderStore(folder, Models.load)) as store:
         since = store.latest()
         refuse_during(since.manifest.experiment)
         if not since.models.tuning:
@@ -88,63 +120,58 @@ def tune_engine(folder: Path, recall: float | None = None) -> dict[str, Frontier
             Segment.merge(since.snapshot.segments), since.models, recall
         )
         with progress("Swapping in the tuned index"):
-            updates.swap(store, since, segment, models)
+            swap(store, since, segment, models)
     write_tuning_page(frontiers, folder / "tune.html")
     return frontiers
 
 
-def _rebuild_index(store: updates.Store) -> None:
-    since = _with_documents(store.latest(), store.folder)
+def _rebuild_index(store: FolderStore[Models]) -> None:
+    since = with_documents(store.latest(), store.folder)
     notice("with no labels, clicks or ratings, the models stay, and only the index is rebuilt.")
     with progress("Rebuilding the index"):
         merged = Segment.merge(since.snapshot.segments)
-        updates.swap(store, since, with_vector_indexes(merged, since.models, len(merged)), since.models)
+        swap(store, since, since.models.with_vector_indexes(merged, len(merged)), since.models)
 
 
-def _with_documents(commit: Commit[Models], folder: Path) -> Commit[Models]:
-    if not len(commit.snapshot):
-        raise InputError(f"{folder} holds no documents. Add some before a refit.")
-    return commit
+def _notice_lost_protection(old: AccessSettings, new: AccessSettings) -> None:
+    if shown := [name for name in old.private if name not in new.private]:
+        notice(f"under the new [access], the public key can see {', '.join(shown)}.")
+    if old.where and not new.where:
+        notice("under the new [access], the public key can see every document.")
 
 
-def _documents_and_settings(
-    store: updates.Store, settings: Settings | None
-) -> tuple[Commit[Models], Table, Settings]:
-    """The commit to start from, its documents, and the settings that the new models will remember."""
-    with store.reading() as reader:
-        old = _with_documents(reader.commit, store.folder).models
-        settings = _with_old_renames(settings or old.requested or old.settings, old)
-        table = updates.stored_table(reader.documents(), replace(old, settings=settings))
-    return reader.commit, table, _carried_over(settings, old, table)
+def _change_only_access(store: FolderStore[Models], settings: Settings) -> bool:
+    """Indexes the documents again under the same models, if nothing else in `settings` is new."""
+    since, table, requested = documents_and_settings(store, settings)
+    old = since.models
+    unchanged = documents_and_settings(store, None)[2].but(access=settings.access)
+    if old.analyzer.is_format_1 or requested.model_dump() != unchanged.model_dump():
+        return False
+    own = old.settings.but(access=settings.access)
+    models = replace(old, settings=own, requested=requested, schema=with_private_fields(old.schema, own))
+    public_filter(models)
+    notice("only [access] has changed, so the models stay.")
+    with progress("Indexing the documents again"):
+        segment = models.with_vector_indexes(models.segment_of(table, document_ids(table)), len(table))
+        swap(store, since, segment, models)
+    return True
 
 
-def _with_old_renames(settings: Settings, old: Models) -> Settings:
-    """Documents are stored under the user's names, so new settings still need the way from those to ours."""
-    stored = {"id", *(column for field in old.schema.fields for column in field.columns)}
-    taken = {canonical(theirs) for ours, theirs in settings.columns.items() if ours != "doc_id"}
-    renames = old.settings.columns.items()
-    kept = {ours: theirs for ours, theirs in renames if ours in stored and canonical(theirs) not in taken}
-    return settings.but(columns=kept | settings.columns)
+def _learned_until(folder: Path, since: FolderCommit[Models]) -> float:
+    """The live models know no later search. Those of an older release are dated by their files."""
+    if since.models.past_searches is None:
+        return 0
+    trend = trend_of(folder)
+    return trend[-1].time if trend else (folder / since.manifest.models).stat().st_mtime
 
 
-def _carried_over(settings: Settings, old: Models, table: Table) -> Settings:
-    """Known fields keep their kinds unless the settings say otherwise, so that expressions keep working."""
-    kinds = {
-        field.name: field.kind for field in old.schema.fields if field.kind not in ("location", "stored")
-    }
-    fields: dict[str, Kind] = {name: kind for name, kind in kinds.items() if name in table.columns}
-    absent = {field.name for field in old.schema.fields} - set(table.columns)
-    fields |= {name: kind for name, kind in settings.fields.items() if name not in absent}
-    title = settings.text.title or old.schema.title
-    text = settings.text.but(title=None if title in absent else title)
-    pretrained = settings.pretrained if settings.pretrained.model else old.settings.pretrained
-    return settings.but(fields=fields, text=text, pretrained=pretrained)
-
-
-def _with_own_pretrained(settings: Settings, folder: Path, since: Commit[Models]) -> Settings:
-    """The engine's copy of the encoder, since the folder or hub that it came from may be out of reach."""
-    if since.models.pretrained is None or settings.pretrained.model != since.models.settings.pretrained.model:
-        return settings
-    return settings.but(
-        pretrained=settings.pretrained.but(model=str(folder / since.manifest.models / PRETRAINED))
-    )
+def _require_better(
+    folder: Path, since: FolderCommit[Models], dataset: Dataset, held_out: HeldOut, seed: int
+) -> Trial:
+    stderr.print("Training for a trial, without the searches that will judge it", style="bold")
+    with checkpointing(folder, dataset, seed) as checkpoints:
+        new = train_engine(dataset, seed, checkpoints)[0].pipeline
+    trial = try_models(new, Pipeline(since.snapshot, since.models), held_out, dataset.ids)
+    if trial.objection:
+        raise NotBetter(trial.objection, trial)
+    return trial

@@ -1,4 +1,4 @@
-"""From labels to trained towers: the stages of one model, ensembles, and the choices among them."""
+"""From labels to trained towers: the phases of one model, ensembles, and the choices among them."""
 
 import itertools
 from dataclasses import dataclass, field, replace
@@ -10,17 +10,22 @@ import numpy as np
 
 from rankloom._arrays import Ragged
 from rankloom._errors import InputError
-from rankloom.engine.models import CASCADE, MAIN
-from rankloom.fitting.dataset import Dataset, Searches
-from rankloom.fitting.mining import fit_window, mine_negatives
-from rankloom.fitting.scoring import per_search
+from rankloom.evaluation.filtered_searches import by_filter
+from rankloom.evaluation.labelled import LabelledSearches
+from rankloom.evaluation.scoring import per_search
+from rankloom.index.indexer import CASCADE, MAIN
+from rankloom.index.snapshot import SegmentSnapshot
+from rankloom.index.subset import Subset
 from rankloom.index.vectors import VectorIndex, build_vector_index
+from rankloom.search.pipeline import Pipeline
 from rankloom.settings.index import IndexSettings
 from rankloom.settings.towers import TowerRecipe, TowerSettings
 from rankloom.towers.encoder import Ensemble, Towers, concatenate
 from rankloom.towers.examples import Batches, Examples
 from rankloom.towers.inputs import make_inputs, plan_layout
 from rankloom.towers.trainer import Trainer
+from rankloom.training.dataset import Dataset
+from rankloom.training.mining import fit_window, mine_negatives
 
 _TEMPERATURES = 0.08, 0.15
 _PAIRS_WORTH_TRIALS = 100_000  # an epoch
@@ -43,12 +48,21 @@ class TrainedTowers:
 class Validation:
     """Scores a model by exact search over the catalogue, or over a large sample that holds every answer."""
 
-    def __init__(self, dataset: Dataset, searches: Searches, rows: np.ndarray, seed: int) -> None:
+    def __init__(self, dataset: Dataset, searches: LabelledSearches, rows: np.ndarray, seed: int) -> None:
         random = np.random.default_rng(seed)
         rows = np.sort(random.permutation(rows)[:_VALIDATION_SEARCHES])
-        relevant, grades = searches.judgments(rows)
+        relevant, _ = searches.judgments(rows)
         docs = np.union1d(relevant.values, random.permutation(len(dataset.ids))[:_VALIDATION_DOCUMENTS])
         self.queries, self.documents = searches.records.take(rows), dataset.segment.records.take(docs)
+        whole = Pipeline(SegmentSnapshot(dataset.segment), dataset.models)
+        self._filters = [  # the places of some queries, and the documents that they may find
+            (
+                places,
+                None if narrowed is whole else Subset(np.isin(docs, narrowed.snapshot.docs(), kind="table")),
+            )
+            for places, narrowed in by_filter(whole, searches.labels, rows)
+        ]
+        relevant, grades = searches.judgments(rows[np.concatenate([places for places, _ in self._filters])])
         self._judgments = relevant.holding(docs.searchsorted(relevant.values)), grades
 
     def __call__(self, towers: Towers) -> float:
@@ -57,7 +71,10 @@ class Validation:
         )
 
     def score(self, queries: np.ndarray, index: VectorIndex) -> float:
-        return float(per_search(*index.nearest(queries, 10), self._judgments).mean())
+        docs, scores = zip(
+            *(index.nearest(queries[places], 10, allowed) for places, allowed in self._filters), strict=True
+        )
+        return float(per_search(Ragged.concatenate(docs), np.concatenate(scores), self._judgments).mean())
 
 
 @dataclass(frozen=True)
@@ -67,7 +84,7 @@ class TowerJob:
     MARGINS: ClassVar = 0.1, 0.2, 0.4
 
     dataset: Dataset
-    searches: Searches
+    searches: LabelledSearches
     rows: np.ndarray
     seed: int
     label: str = "Training towers"
@@ -100,30 +117,30 @@ class TowerJob:
         """One model, the recipe with its choices filled in, and its learning curve."""
         if recipe.offline_rounds or recipe.transfer != "none":
             recipe = recipe.but(offline_window=fit_window(recipe.offline_window, len(self.dataset.ids)))
-        if recipe.shown_negatives is None:  # A judged 0 is reliable; a result that was passed over is not.
+        if recipe.shown_negatives is None:  # A judged 0 is a reliable negative; an unclicked result is not.
             recipe = recipe.but(shown_negatives=self.searches.labels.shape == "judgments")
         examples = self.examples(recipe)
         trials = enumerate(self._trials(examples, recipe))
-        results = (self._first_stage(examples, each, device, f"{name} {at}") for at, each in trials)
+        results = (self._first_phase(examples, each, device, f"{name} {at}") for at, each in trials)
         trainer, recipe, curve = max(results, key=lambda result: max(result[2], default=0))
         epochs = recipe.epochs or 1
 
-        def stage(title: str, examples: Examples, recipe: TowerRecipe, epochs: int) -> None:
+        def phase(title: str, examples: Examples, recipe: TowerRecipe, epochs: int) -> None:
             checkpoint = self.checkpoints and self.checkpoints / f"{name} {title}"
             trainer.train(examples, recipe, epochs, label=f"{self.label}, {title}", checkpoint=checkpoint)
 
         if recipe.transfer == "hard_to_easy":
             hard = self.with_mined(examples, trainer.network.export(), recipe, 0)
             trainer = Trainer(examples, recipe, self.seed, device)
-            stage("hard first", hard, recipe.but(easy_to_hard=0), max(1, epochs // 2))
-            stage("then easy", examples, recipe, epochs)
+            phase("hard first", hard, recipe.but(easy_to_hard=0), max(1, epochs // 2))
+            phase("then easy", examples, recipe, epochs)
         for number in range(1, recipe.offline_rounds + 1):
             hard = self.with_mined(examples, trainer.network.export(), recipe, number)
-            stage(f"hard round {number}", hard, recipe, max(1, epochs // 2))
+            phase(f"hard round {number}", hard, recipe, max(1, epochs // 2))
         return trainer.network.export(), recipe, curve
 
     def _trials(self, examples: Examples, recipe: TowerRecipe) -> list[TowerRecipe]:
-        """The recipes among which validation chooses."""
+        """The recipes to compare on the validation set."""
         if self.validation and recipe.loss == "triplet" and recipe.margin is None:
             return [recipe.but(margin=margin) for margin in self.MARGINS]
         is_cheap = Batches(examples, recipe, []).pairs <= _PAIRS_WORTH_TRIALS
@@ -135,7 +152,7 @@ class TowerJob:
     def _can_stop(self) -> bool:
         return self.validation is not None and len(self.validation.queries) >= _ENOUGH_TO_STOP_EARLY
 
-    def _first_stage(
+    def _first_phase(
         self, examples: Examples, recipe: TowerRecipe, device: str, name: str
     ) -> tuple[Trainer, TowerRecipe, list[float]]:
         affordable = int(np.clip(_MOST_PAIRS // max(1, Batches(examples, recipe, []).pairs), 2, _MOST_EPOCHS))
@@ -156,20 +173,20 @@ class TowerJob:
             labels.docs.take(self.rows),
             labels.docs.holding(labels.grades).take(self.rows).values,
         )
-        rescued = labels.hard_positives.take(self.rows)
+        hard_positives = labels.hard_positives.take(self.rows)
         if recipe.positives == "impressions":
             parts = [(listed, np.ones(len(grades)))]
         else:
             parts = [(listed.keep(grades > 0), grades[grades > 0])] if recipe.positives == "clicks" else []
         if recipe.hard_positives or recipe.positives == "hard":
-            parts.append((rescued, np.full(len(rescued.values), grades.max(initial=1) / 2)))
+            parts.append((hard_positives, np.full(len(hard_positives.values), grades.max(initial=1) / 2)))
         positives, places = Ragged.side_by_side([docs for docs, _ in parts]).distinct()
         weights = Ragged.side_by_side([docs.holding(weights.astype(float)) for docs, weights in parts]).values
         if not len(positives.values) and not recipe.title_pairs:
             raise InputError(
                 f"[towers] positives = {recipe.positives!r} finds nothing to train on in these labels."
             )
-        layout = plan_layout(documents, queries, self.dataset.models.schema.title, recipe)
+        layout = plan_layout(documents, queries, self.dataset.models.schema, recipe)
         return Examples(
             layout,
             make_inputs(documents, layout, "document"),

@@ -1,4 +1,4 @@
-"""Measure what each setting of an ANN index finds for what it scans, and keep the cheapest that suffices."""
+"""Measure recall and cost for settings of an ANN index, and keep the cheapest that meets the target."""
 
 import time
 from collections.abc import Iterator, Mapping
@@ -8,11 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from rankloom._console import notice, progress
-from rankloom.engine.indexing import searchable_vectors, selected_rows
-from rankloom.engine.models import Models, Tuning
-from rankloom.engine.pipeline import Pipeline
-from rankloom.fitting.dataset import Dataset, Searches
+from rankloom.evaluation.labelled import LabelledSearches
 from rankloom.index.families.faiss_index import usual_clusters, usual_code_bytes
+from rankloom.index.indexer import Tuning
 from rankloom.index.segment import Segment
 from rankloom.index.vectors import (
     FEWEST_TO_APPROXIMATE,
@@ -23,7 +21,10 @@ from rankloom.index.vectors import (
     cosines,
     overall_recall,
 )
+from rankloom.search.models import Models
+from rankloom.search.pipeline import Pipeline
 from rankloom.settings.index import IndexSettings
+from rankloom.training.dataset import Dataset
 
 _QUERIES = 300
 _TIMED_QUERIES = 40
@@ -31,7 +32,7 @@ _NEIGHBOURS_IN_RADIUS = 10  # Without labels, these stand in for a query's relev
 
 
 class Point(NamedTuple):
-    """One index at one effort."""
+    """One index, measured at one `nprobe`."""
 
     nprobe: int
     scanned: float  # documents a query
@@ -51,7 +52,7 @@ class Trial:
     description: str
     bytes_per_document: float  # beside the vector itself
     cost: float  # bytes read by a query
-    tuned: Point  # the least effort that meets the target, or else the most there is
+    tuned: Point  # the smallest `nprobe` that meets the target, or else the largest
     curve: list[Point]
 
     @property
@@ -78,18 +79,18 @@ def title_queries(dataset: Dataset, name: str) -> np.ndarray:
     return dataset.models.read_queries(titles.fill_null("").to_list(), None).embeddings[name]
 
 
-def answer_distances(pipeline: Pipeline, searches: Searches, rows: np.ndarray) -> dict[str, np.ndarray]:
+def answer_distances(
+    pipeline: Pipeline, searches: LabelledSearches, rows: np.ndarray
+) -> dict[str, np.ndarray]:
     """Under each embedding, how far each of these searches is from its nearest relevant document."""
     relevant, _ = searches.judgments(rows)
     queries, (documents, places) = (
-        pipeline.prepare(searches.records.take(rows)),
+        pipeline.models.embedded(searches.records.take(rows)),
         pipeline.snapshot.records(relevant.values),
     )
     distances = {}
     for name in pipeline.models.embeddings if len(rows) else ():
-        products = cosines(
-            queries.records.embeddings[name], documents.embeddings[name], places, relevant.offsets
-        )
+        products = cosines(queries.embeddings[name], documents.embeddings[name], places, relevant.offsets)
         distances[name] = 1 - products[relevant.best(products, 1).values]
     return distances
 
@@ -98,7 +99,7 @@ def tuning_for(
     segment: Segment, models: Models, name: str, queries: np.ndarray, distances: np.ndarray | None
 ) -> Tuning:
     if distances is None:
-        found, scores = VectorIndex(searchable_vectors(segment.records, name, models)).scan(
+        found, scores = VectorIndex(models.searchable_vectors(segment.records, name)).scan(
             queries, _NEIGHBOURS_IN_RADIUS
         )
         distances = 1 - scores[found.offsets[1:][found.lengths > 0] - 1]
@@ -108,25 +109,25 @@ def tuning_for(
 def tune_indexes(
     segment: Segment, models: Models, recall: float | None
 ) -> tuple[Segment, Models, dict[str, Frontier]]:
-    """`segment` with the best index of each embedding, `models` that remember why, and the measurements."""
-    selected, indexes, tunings, frontiers = selected_rows(segment, models), {}, {}, {}
+    """`segment` with each embedding's best index, `models` with its settings, and the measurements."""
+    selected, indexes, tunings, frontiers = models.selected_rows(segment), {}, {}, {}
     for name, tuning in models.tuning.items():
         settings = models.settings.index.but(recall=recall or tuning.settings.recall)
-        vectors = searchable_vectors(segment.records, name, models)
+        vectors = models.searchable_vectors(segment.records, name)
         exact = build_vector_index(vectors, tuning.queries, IndexSettings(kind="exact"), 0, selected=selected)
         if not len(exact):
             notice(f"no document is in the index of `{name}`, so it is not tuned.")
             indexes[name], tunings[name] = exact, tuning
             continue
-        search = _Search(exact, tuning.queries)
-        search.run(settings)
-        chosen, indexes[name] = search.best
+        tuner = _Tuner(exact, tuning.queries)
+        tuner.run(settings)
+        chosen, indexes[name] = tuner.best
         tunings[name] = replace(tuning, settings=chosen.settings)
-        frontiers[name] = Frontier(search.trials, chosen, search.queries, tunings[name].radius)
+        frontiers[name] = Frontier(tuner.trials, chosen, tuner.queries, tunings[name].radius)
     return replace(segment, indexes=indexes), replace(models, tuning=tunings), frontiers
 
 
-class _Search:
+class _Tuner:
     """Varies one setting at a time from the best so far: a full grid would build three times as many."""
 
     def __init__(self, exact: VectorIndex, queries: np.ndarray) -> None:
@@ -180,12 +181,12 @@ class _Search:
             self._best = trial, index
 
     def _measure(self, index: VectorIndex, settings: IndexSettings) -> Trial:
-        most = index.finder.most_probes if index.finder else 1
+        most = index.ann.most_probes if index.ann else 1
         efforts = {min(max(round(index.nprobe * 2.0**step), 1), most) for step in range(-5, 3)}
         points = {each: self._point(replace(index, nprobe=each)) for each in sorted(efforts)}
-        parts = index.finder.to_tree().values() if index.finder else ()
+        parts = index.ann.to_tree().values() if index.ann else ()
         stored = sum(part.nbytes for part in parts if isinstance(part, np.ndarray)) / max(len(index), 1)
-        description = index.finder.describe(index.nprobe) if index.finder else "exact"
+        description = index.ann.describe(index.nprobe) if index.ann else "exact"
         return Trial(settings, description, stored, index.cost(), points[index.nprobe], list(points.values()))
 
     def _point(self, index: VectorIndex) -> Point:

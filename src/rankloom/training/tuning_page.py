@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 
-from rankloom.fitting import plots
-from rankloom.fitting.tuning import Frontier, Trial
+from rankloom.pages import plots
+from rankloom.pages.render import render
+from rankloom.training.tuning import Frontier
 
 HEADINGS = "Index", "Scanned", "1-R@10", "R@10", "R@100", "ms", "Bytes", "Read (kB)", ""
 LEGEND = (
@@ -13,6 +14,12 @@ LEGEND = (
     "Scanned is documents a query; Bytes is the index's size a document; "
     "Read is the estimated memory traffic of a query, and the lowest is chosen."
 )
+_PLOTS = [  # the title, the attributes of a `Point` that go across and up, and the title of the x axis
+    ("1-recall@10", "scanned", "nearest_found", "documents scanned"),
+    ("recall@100", "scanned", "recall_at_100", "documents scanned"),
+    ("recall@10", "scanned", "recall_at_10", "documents scanned"),
+    ("recall@10 by latency", "milliseconds", "recall_at_10", "milliseconds"),
+]
 
 
 def trial_rows(frontier: Frontier) -> Iterator[list[str]]:
@@ -35,27 +42,19 @@ def summary(name: str, frontier: Frontier) -> str:
 
 
 def write_tuning_page(frontiers: Mapping[str, Frontier], path: Path) -> None:
-    body = [plots.paragraph(LEGEND)]
-    for name, frontier in frontiers.items():
-        body.append(plots.card(summary(name, frontier), plots.table(HEADINGS, trial_rows(frontier))))
-        if trials := [trial for trial in frontier.trials if len(trial.curve) > 1]:
-            body.append(
-                plots.side_by_side(
-                    plots.card(f"{name}: {title}", _frontier(trials, across, up, x_title))
-                    for title, across, up, x_title in [
-                        ("1-recall@10", "scanned", "nearest_found", "documents scanned"),
-                        ("recall@100", "scanned", "recall_at_100", "documents scanned"),
-                        ("recall@10", "scanned", "recall_at_10", "documents scanned"),
-                        ("recall@10 by latency", "milliseconds", "recall_at_10", "milliseconds"),
-                    ]
-                )
-            )
-    path.write_text(plots.page("rankloom index tuning", body), encoding="utf-8")
+    embeddings = [
+        (name, summary(name, each), trial_rows(each), _curves(each)) for name, each in frontiers.items()
+    ]
+    page = render("tune.html", legend=LEGEND, headings=HEADINGS, embeddings=embeddings)
+    path.write_text(page, encoding="utf-8")
 
 
-def _frontier(trials: list[Trial], across: str, up: str, x_title: str) -> str:
-    series = {
-        trial.description: [(getattr(point, across), getattr(point, up)) for point in trial.curve]
-        for trial in trials
-    }
-    return plots.curves(series, x_title)
+def _curves(frontier: Frontier) -> Iterator[tuple[str, str]]:
+    for title, across, up, x_title in _PLOTS:
+        series = {
+            trial.description: [(getattr(point, across), getattr(point, up)) for point in trial.curve]
+            for trial in frontier.trials
+            if len(trial.curve) > 1
+        }
+        if series:
+            yield title, plots.curves(series, x_title)

@@ -1,0 +1,1 @@
+"""Which embedding techniques help on this data?"""

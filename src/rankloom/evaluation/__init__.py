@@ -1,0 +1,1 @@
+"""How good is a ranking? Labelled searches, the report, and runs for other tools to score."""

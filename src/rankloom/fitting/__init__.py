@@ -1,1 +1,0 @@
-"""In what order is an engine trained, and how good is it?"""

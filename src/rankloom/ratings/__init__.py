@@ -1,0 +1,1 @@
+"""What do raters say, and what does the relevance filter learn from it?"""
