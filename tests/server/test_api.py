@@ -87,7 +87,7 @@ def test_a_string_is_not_taken_for_the_path_of_a_table(client, tmp_path):
         ("/search", b'{"query": "a", "user_id": [1]}', 422, "`user_id`"),
         ("/events", b'{"search_id": "nope", "doc_id": "1"}', 404, "search_id 'nope' is unknown"),
         ("/events", b'{"search_id": "nope"}', 422, "`doc_id` of item 1 is missing"),
-        ("/events", b'{"search_id": "s", "doc_id": "1", "event": "purchase"}', 422, "only clicks"),
+        ("/events", b'{"search_id": "s", "doc_id": "1", "event": "view"}', 422, "click, cart or purchase"),
         ("/events", b'{"search_id": "s", "doc_id": "1", "clicked": false}', 422, "clicks only"),
         pytest.param("/events", b"[" + b"{}," * 1000 + b"{}]", 422, "at most 1000", id="many"),
         ("/documents", b'[{"id": "x", "title": "a"}, {"title": "b"}]', 400, "row 2"),
@@ -116,6 +116,7 @@ def test_json_is_read_whatever_type_it_claims(shared):
     assert shared.post("/search", content=b'\xef\xbb\xbf{"query": "sofa"}', headers=headers).json()["hits"]
 
 
+@pytest.mark.slow
 def test_no_json_causes_a_server_error(client):
     keys = st.sampled_from(["id", "title", "price", "added", "tags", "lat", "grade", "context", "", "a b"])
     values = st.recursive(
@@ -173,7 +174,8 @@ def test_without_keys_only_local_pages_are_answered(shared, headers, status):
 
 
 def test_every_route_needs_its_key(serve, folder):
-    client, keyless, public = serve(folder, keys=KEYS), {"/health"}, {"/search", "/events"}
+    client, keyless = serve(folder, keys=KEYS), {"/health", "/instantsearch-client.js"}
+    public = {"/search", "/suggest", "/events", "/rank", "/similar"}
     paths = client.get("/openapi.json").json()["paths"]
     assert {"/documents", "/documents/{id}", "/logs", "/experiments", "/metrics", *public} <= set(paths)
     for path, methods in paths.items():
@@ -195,12 +197,28 @@ def test_every_route_needs_its_key(serve, folder):
 def test_with_keys_other_origins_may_search_but_not_administer(serve, folder):
     client = serve(folder, keys=KEYS)
     headers = {"Host": "search.shop.example", "Origin": "https://shop.example"}
-    assert (
-        "Authorization" in client.options("/search", headers=headers).headers["access-control-allow-headers"]
-    )
+    preflight = headers | {
+        "Access-Control-Request-Method": "POST",
+        "Access-Control-Request-Headers": "authorization,content-type",
+    }
+    for path in ("/search", "/events"):
+        allowed = client.options(path, headers=preflight)
+        assert (allowed.status_code, allowed.headers["access-control-allow-origin"]) == (200, "*")
+        assert "Authorization" in allowed.headers["access-control-allow-headers"]
+        refused = client.post(path, headers=headers)
+        assert (refused.status_code, refused.headers["access-control-allow-origin"]) == (401, "*")
     found = client.post("/search", json={"query": "sofa"}, headers=headers | bearer(KEYS.public))
     assert (found.status_code, found.headers["access-control-allow-origin"]) == (200, "*")
-    assert "access-control-allow-origin" not in client.options("/documents", headers=headers).headers
+    assert "access-control-allow-origin" not in client.options("/documents", headers=preflight).headers
+    assert (
+        "access-control-allow-origin" not in client.get("/logs", headers=headers | bearer(KEYS.admin)).headers
+    )
+
+
+def test_without_keys_a_preflight_is_refused(shared):
+    preflight = {"Origin": "https://shop.example", "Access-Control-Request-Method": "POST"}
+    response = shared.options("/search", headers=preflight)
+    assert response.status_code == 403 and "access-control-allow-origin" not in response.headers
 
 
 @pytest.mark.parametrize(

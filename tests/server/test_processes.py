@@ -21,11 +21,14 @@ import shop
 from serving import Client, Server, wait_until
 
 import rankloom
-from rankloom.fitting.refit import refit_engine
 from rankloom.settings import load_settings
-from rankloom.stores.journal_file import JournalFile
+from rankloom.stores.folder.journal import JournalFile
+from rankloom.training.refit import refit_engine
 
-pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="finds the workers in /proc")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(sys.platform != "linux", reason="finds the workers in /proc"),
+]
 
 
 def run(*arguments):

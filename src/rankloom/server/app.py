@@ -14,7 +14,7 @@ from fastapi.responses import HTMLResponse, JSONResponse
 from rankloom._console import notice
 from rankloom._errors import InputError
 from rankloom._storage import Damaged
-from rankloom.server import console, ratings, routes
+from rankloom.server import console, experiments, insights, instantsearch, ratings, routes, rules, suggest
 from rankloom.server.api_page import POLICY, api_page
 from rankloom.server.guard import Guard
 from rankloom.server.metrics import Metrics
@@ -50,10 +50,16 @@ def create_app(source: str | Path, options: Options | None = None) -> FastAPI:
     )
     app.state.service, app.state.options = service, options
     app.add_middleware(Guard, options=options, metrics=metrics)
+    app.include_router(routes.searching)
     app.include_router(routes.public)
+    app.include_router(suggest.router)
     app.include_router(routes.keyless)
+    app.include_router(instantsearch.router)
     app.include_router(routes.admin)
+    app.include_router(rules.router)
+    app.include_router(experiments.router)
     app.include_router(ratings.router)
+    app.include_router(insights.router)
     app.include_router(console.router)
 
     @app.get("/docs", include_in_schema=False)

@@ -8,8 +8,9 @@ from urllib.parse import urlsplit
 import pydantic_core
 from anyio import to_thread
 from fastapi import HTTPException
-from fastapi.responses import JSONResponse, Response
+from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers, MutableHeaders
+from starlette.middleware.cors import CORSMiddleware
 from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
@@ -23,21 +24,19 @@ _BODY_SECONDS = 60
 _PARSED_IN_PLACE_BYTES = 1 << 16
 
 # Any other path needs the admin key, so that a new route is closed unless it is named here.
-_PUBLIC = {"/search", "/events"}
-_OPEN, _OPEN_FOLDER = {"/", "/health", "/docs", "/openapi.json", "/favicon.ico"}, "/console/"
-# A shop's pages call the public routes from their own origin. No cookie is ever used.
-_ANY_ORIGIN = {"Access-Control-Allow-Origin": "*"}
-_PREFLIGHT = {
-    "Access-Control-Allow-Methods": "POST",
-    "Access-Control-Allow-Headers": "Authorization, Content-Type",
-    "Access-Control-Max-Age": "86400",
-}
+_OPEN = {"/", "/health", "/docs", "/openapi.json", "/favicon.ico", "/instantsearch-client.js"}
+_OPEN_FOLDER = "/console/"
+_PUBLIC = {"/search", "/suggest", "/events", "/rank", "/similar"}
 
 
 class Guard:
     def __init__(self, app: ASGIApp, options: Options, metrics: Metrics) -> None:
         self._app, self._keys, self._metrics = app, options.keys, metrics
         self._in_flight = 0
+        # A shop's pages call the public routes from their own origin. No cookie is ever used.
+        self._for_any_origin = CORSMiddleware(
+            self._respond, ["*"], allow_methods=["POST"], allow_headers=["Authorization"], max_age=86_400
+        )
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -48,20 +47,12 @@ class Guard:
         async def answer(message: Message) -> None:
             nonlocal status
             if message["type"] == "http.response.start":
-                status, headers = message["status"], MutableHeaders(scope=message)
-                headers.setdefault("X-Content-Type-Options", "nosniff")
-                headers.update(_ANY_ORIGIN if is_shared else {})
+                status = message["status"]
+                MutableHeaders(scope=message).setdefault("X-Content-Type-Options", "nosniff")
             await send(message)
 
         try:
-            if is_shared and scope["method"] == "OPTIONS":
-                await Response(status_code=204, headers=_PREFLIGHT)(scope, receive, answer)
-            else:
-                await self._admit(scope, receive, answer)
-        except HTTPException as error:
-            await JSONResponse({"detail": error.detail}, error.status_code, error.headers)(
-                scope, receive, answer
-            )
+            await (self._for_any_origin if is_shared else self._respond)(scope, receive, answer)
         except ClientDisconnect:
             status = 499
         finally:
@@ -71,6 +62,14 @@ class Guard:
             )
             self._metrics.requests.labels(route, status).inc()
             self._metrics.request_seconds.labels(route).observe(time.perf_counter() - started)
+
+    async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
+        """Refusals are sent from inside the CORS middleware, so that a page can read their cause."""
+        try:
+            await self._admit(scope, receive, send)
+        except HTTPException as error:
+            refusal = JSONResponse({"detail": error.detail}, error.status_code, error.headers)
+            await refusal(scope, receive, send)
 
     async def _admit(self, scope: Scope, receive: Receive, send: Send) -> None:
         path, headers = scope["path"], Headers(scope=scope)
@@ -112,7 +111,7 @@ def _loopback_port(origin: str) -> int | None:
 async def _checked_body(scope: Scope, receive: Receive) -> Receive:
     """Read the body, and return a `receive` that replays it as JSON, whatever type it claimed."""
     request, body = Request(scope, receive), bytearray()
-    limit = MOST_DOCUMENT_BYTES if scope["path"] == "/documents" else MOST_BYTES
+    limit = MOST_DOCUMENT_BYTES if scope["path"] in ("/documents", "/rules") else MOST_BYTES
     too_large = HTTPException(
         413, f"The body is too large: the limit is {limit >> 20} MB. Send less at once."
     )

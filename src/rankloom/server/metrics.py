@@ -25,7 +25,7 @@ class Metrics:
         )
         self.stage_seconds = histogram("stage_seconds", "Each stage of a search.", "stage")
         self.empty_searches = counter("empty_searches", "Searches that found nothing.")
-        self.clicks = counter("clicks", "Clicks recorded, without repeats.")
+        self.clicks = counter("clicks", "Clicks, carts and purchases recorded, without repeats.")
         self.log_failures = counter("log_failures", "Searches that were answered but could not be logged.")
         self.documents = Gauge(
             "rankloom_documents", "Live documents.", registry=self._registry, multiprocess_mode="mostrecent"

@@ -6,11 +6,11 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Body, Query
 from pydantic import Field
 
-from rankloom.clicks.labels import TOP_GRADE
-from rankloom.engine.relevance import RelevanceFilter
-from rankloom.fitting.rating_queue import rating_queue
-from rankloom.fitting.ratings import current_ratings, folded, ratings_table, record_ratings
-from rankloom.fitting.relevance import remove_filter, train_filter
+from rankloom.labels.labels import TOP_GRADE
+from rankloom.ratings.filter_training import NEEDS_A_FOLDER, remove_filter, train_filter
+from rankloom.ratings.queue import rating_queue
+from rankloom.ratings.recording import current_ratings, folded, ratings_table, record_ratings
+from rankloom.search.relevance_filter import RelevanceFilter
 from rankloom.server import bodies
 from rankloom.server.access import ADMIN, Served
 
@@ -41,7 +41,7 @@ def summary(served: Served) -> dict[str, Any]:
         "irrelevant": sum(not each.grade for each in ratings),
         "queries": len({folded(each.query) for each in ratings}),
         "queries_with_relevant": len({folded(each.query) for each in ratings if each.grade}),
-        "filter": _described(served.engine._store.latest().models.relevance),
+        "filter": _described(served.store.latest().models.relevance),
     }
 
 
@@ -50,7 +50,7 @@ def rate(
     served: Served, ratings: Annotated[list[RatingBody], Body(max_length=_MOST_AT_ONCE)]
 ) -> dict[str, int]:
     """Record ratings, each in place of any earlier one: all of them or none."""
-    record_ratings(served.engine, [(each.query, each.context, each.doc_id, each.grade) for each in ratings])
+    record_ratings(served.store, [(each.query, each.context, each.doc_id, each.grade) for each in ratings])
     return {"recorded": len(ratings)}
 
 
@@ -59,21 +59,21 @@ def queue(
     served: Served, limit: Annotated[int, Query(ge=1, le=_MOST_AT_ONCE)] = 50, whole_pages: bool = False
 ) -> dict[str, Any]:
     """Logged results that have no rating: those found only by `nn` first, unless `whole_pages`."""
-    return {"results": [offer._asdict() for offer in rating_queue(served.engine, limit, whole_pages)]}
+    return {"results": [offer._asdict() for offer in rating_queue(served.store, limit, whole_pages)]}
 
 
 @router.post("/filter")
 def train(served: Served, body: FilterBody | None = None) -> dict[str, Any]:
     """Train the relevance filter on the ratings, and swap it in."""
     loss = (body or FilterBody()).recall_loss
-    relevance = train_filter(served.engine._store, ratings_table(served.journal), loss)
+    relevance = train_filter(served.in_folder(NEEDS_A_FOLDER), ratings_table(served.journal), loss)
     return {"filter": _described(relevance)}
 
 
 @router.delete("/filter")
 def turn_off(served: Served) -> dict[str, bool]:
     """Remove the relevance filter. The ratings stay."""
-    return {"removed": remove_filter(served.engine._store)}
+    return {"removed": remove_filter(served.in_folder(NEEDS_A_FOLDER))}
 
 
 def _described(relevance: RelevanceFilter | None) -> dict[str, Any] | None:

@@ -1,7 +1,6 @@
-"""The HTTP API. See docs/serving.md."""
+"""The HTTP API. See docs/running/serving.md."""
 
 from itertools import chain
-from pathlib import Path
 from typing import Annotated, Any
 
 import pydantic_core
@@ -10,34 +9,57 @@ from fastapi import APIRouter, Body, HTTPException, Request, Response
 from fastapi.responses import HTMLResponse, PlainTextResponse, StreamingResponse
 
 from rankloom._errors import InputError
-from rankloom.experiments import lifecycle
-from rankloom.server.access import ADMIN, PUBLIC, Served
-from rankloom.server.bodies import Events, ExperimentBody, Results, SearchBody
+from rankloom.search.similar import UnknownDocument
+from rankloom.server.access import ADMIN, PUBLIC, Caller, Served
+from rankloom.server.bodies import Events, RankBody, Results, SearchBody, SimilarBody
+from rankloom.server.direct_route import DirectRoute
 from rankloom.stores import journal_tables
+from rankloom.tables.spreadsheets import as_csv
 
 # A report holds users' text. Whatever it may contain, nothing in it can run or reach out.
 _INERT_PAGE = {
     "Content-Security-Policy": "sandbox; default-src 'none'; style-src 'unsafe-inline'; img-src data:"
 }
 _DOCUMENTS = {"type": "array", "items": {"type": "object", "required": ["id"]}}
+_TAKES_DOCUMENTS = {
+    "requestBody": {"required": True, "content": {"application/json": {"schema": _DOCUMENTS}}}
+}
 
 keyless = APIRouter()
 public = APIRouter(dependencies=[PUBLIC])
+searching = APIRouter(dependencies=[PUBLIC], route_class=DirectRoute)
 admin = APIRouter(dependencies=[ADMIN])
 
 
-@public.post("/search", response_model=Results)
-async def search(body: SearchBody, served: Served) -> Response:
+@searching.post("/search", response_model=Results)
+async def search(body: SearchBody, served: Served, role: Caller) -> Response:
     """The best hits for a query. The search is in the log by the time it is answered."""
-    hits = await to_thread.run_sync(served.search, body, limiter=served.searching)
+    hits = await to_thread.run_sync(served.search, body, role, limiter=served.searching)
+    return _json(hits.to_dict())
+
+
+@searching.post("/rank", response_model=Results)
+async def rank(body: RankBody, served: Served, role: Caller) -> Response:
+    """Another engine's hits, in a better order. It is logged as a search is."""
+    hits = await to_thread.run_sync(served.rank, body, role, limiter=served.searching)
+    return _json(hits.to_dict())
+
+
+@searching.post("/similar", response_model=Results)
+async def similar(body: SimilarBody, served: Served, role: Caller) -> Response:
+    """The documents that are most like one. It is not logged."""
+    try:
+        hits = await to_thread.run_sync(served.similar, body, role, limiter=served.searching)
+    except UnknownDocument as error:
+        raise HTTPException(404, str(error)) from None
     return _json(hits.to_dict())
 
 
 @public.post("/events")
 async def record_events(events: Annotated[Events, Body()], served: Served) -> dict[str, int]:
-    """Record a click, or a list of them: all or none. A hit counts once in a search, so retries are safe."""
+    """Record an event, or a list: all or none. Each kind counts once for a hit, so retries are safe."""
     count = await to_thread.run_sync(served.record, events, limiter=served.searching)
-    return {"recorded": count, "duplicates": len(events) - count}
+    return {"recorded": count, "duplicates": sum(each.doc_id is not None for each in events) - count}
 
 
 @keyless.get("/health")
@@ -45,25 +67,24 @@ def health(served: Served) -> dict[str, Any]:
     """Answers with 200 if the engine can be read."""
     return {
         "status": "ok",
-        "documents": len(served.engine),
+        "documents": served.public_count(),
         "keys": served.options.keys is not None,
         "logging": served.options.logging,
     }
 
 
-@admin.post(
-    "/documents",
-    openapi_extra={
-        "requestBody": {"required": True, "content": {"application/json": {"schema": _DOCUMENTS}}}
-    },
-)
+@admin.post("/documents", openapi_extra=_TAKES_DOCUMENTS)
 async def add_documents(request: Request, served: Served) -> dict[str, int]:
     """Add a list of documents, each replacing any with its id: all or none. They are on disk on return."""
-    given = getattr(request.state, "json", None)  # The guard has parsed it, and it may be large.
-    documents = [given] if isinstance(given, dict) else given
-    if not isinstance(documents, list):  # Above all not a string, which `add` would take for a path.
-        raise InputError('The body must be a list of documents, such as [{"id": "n1", "title": "Shoe"}].')
+    documents = _documents_in(request)
     return {"added": await to_thread.run_sync(served.engine.add, documents, limiter=served.writing)}
+
+
+@admin.patch("/documents", openapi_extra=_TAKES_DOCUMENTS)
+async def update_documents(request: Request, served: Served) -> dict[str, int]:
+    """Change some fields of a list of documents: all or none. The others stay, and null removes one."""
+    changes = _documents_in(request)
+    return {"updated": await to_thread.run_sync(served.engine.update, changes, limiter=served.writing)}
 
 
 @admin.get("/documents/{id:path}")
@@ -85,7 +106,7 @@ async def delete_document(id: str, served: Served) -> dict[str, int]:
 @admin.get("/logs", response_class=StreamingResponse)
 def export_logs(served: Served, days: float | None = None) -> Response:
     """The log, or its last `days`, as a click log in CSV."""
-    chunks = journal_tables.as_csv(journal_tables.click_log(served.journal, journal_tables.days_ago(days)))
+    chunks = as_csv(journal_tables.click_log(served.journal, journal_tables.days_ago(days)))
     headers = {"Content-Disposition": 'attachment; filename="clicks.csv"'}
     # The first chunk is made here, so that a fault is reported before the status has been sent.
     return StreamingResponse(chain([next(chunks)], chunks), media_type="text/csv", headers=headers)
@@ -102,41 +123,11 @@ def prune_logs(
     return {"deleted": journal_tables.prune(served.journal, older_than_days, user_id)}
 
 
-@admin.get("/experiments")
-def list_experiments(served: Served) -> dict[str, Any]:
-    """The latest experiments with their results, newest first."""
-    return lifecycle.overview(served.engine)
-
-
-@admin.post("/experiments")
-def start_experiment(body: ExperimentBody, served: Served) -> dict[str, Any]:
-    """Compare the live variant, a, with b. Answers once b is built and serving."""
-    other = Path(body.engine) if body.engine else None
-    return lifecycle.start(served.engine, body.method, body.share, other, body.index)
-
-
-@admin.post("/experiments/stop")
-def stop_experiment(served: Served) -> dict[str, Any]:
-    """End the experiment, and keep a."""
-    return lifecycle.stop(served.engine)
-
-
-@admin.post("/experiments/promote")
-def promote_challenger(served: Served) -> dict[str, Any]:
-    """End the experiment, and make b live."""
-    return lifecycle.promote(served.engine)
-
-
-@admin.post("/experiments/rollback")
-def roll_back(served: Served) -> dict[str, Any]:
-    """Return everyone to a, whether b has been promoted or is still on trial."""
-    return lifecycle.roll_back(served.engine)
-
-
 @admin.get("/report", response_class=HTMLResponse)
 def report(served: Served) -> Response:
     """The report of the fit that made the live models."""
-    if served.folder is None or not (page := served.folder / "report.html").is_file():
+    served.store.latest()  # Loading a commit puts its report in place.
+    if served.folder_store is None or not (page := served.folder_store.folder / "report.html").is_file():
         raise HTTPException(404, "This engine has no report. A fit or a refit writes one in its folder.")
     return HTMLResponse(page.read_bytes(), headers=_INERT_PAGE)
 
@@ -146,6 +137,14 @@ def metrics(served: Served) -> Response:
     """Prometheus metrics, over all workers."""
     served.metrics.documents.set(len(served.engine))
     return PlainTextResponse(served.metrics.text(), media_type="text/plain; version=0.0.4")
+
+
+def _documents_in(request: Request) -> list[Any]:
+    given = getattr(request.state, "json", None)  # The guard has parsed it, and it may be large.
+    documents = [given] if isinstance(given, dict) else given
+    if not isinstance(documents, list):  # Above all not a string, which would be taken for a path.
+        raise InputError('The body must be a list of documents, such as [{"id": "n1", "title": "Shoe"}].')
+    return documents
 
 
 def _json(content: object) -> Response:

@@ -1,5 +1,6 @@
 """What the server adds to an engine: a search is logged, and may take part in an experiment."""
 
+import json
 import random
 import threading
 import time
@@ -7,50 +8,59 @@ import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import NamedTuple
 
 from anyio import CapacityLimiter
 from fastapi import HTTPException
 
 from rankloom._console import notice
 from rankloom._errors import InputError
-from rankloom.engine import requests
 from rankloom.engine.engine import Engine
-from rankloom.engine.hits import Hits
-from rankloom.engine.pinned import pinned, rehearse
-from rankloom.experiments.assignment import coins, searcher, team_draft, variants_for
-from rankloom.server.bodies import Event, SearchBody
+from rankloom.engine.warm_up import warm_up, warm_up_for
+from rankloom.experiments.assignment import searcher, variants_for
+from rankloom.labels.unranked import BROWSED, PINNED, SORTED
+from rankloom.search.access import public_reader
+from rankloom.search.answer import answer
+from rankloom.search.filters import read_filters
+from rankloom.search.hits import Hits
+from rankloom.search.models import Models
+from rankloom.search.rank import rank, read_hits
+from rankloom.search.request import Request
+from rankloom.search.session import MOST_RECENT, recent_ids, split_context, with_recent
+from rankloom.search.similar import similar
+from rankloom.server.bodies import Event, Logged, RankBody, SearchBody, SimilarBody
+from rankloom.server.events import record_events
+from rankloom.server.experiment_pages import Ask, Shown, explored, trial
 from rankloom.server.metrics import Metrics
-from rankloom.server.options import Options
-from rankloom.stores.embedded import EmbeddedStore
-from rankloom.stores.journal import Click, Experiment, Journal, Search, context_text
+from rankloom.server.options import Options, Role
+from rankloom.server.receipts import receipt_for
+from rankloom.stores.folder.commit import FolderReader
+from rankloom.stores.folder.store import FolderStore
+from rankloom.stores.journal import LoggedSearch, context_text
+from rankloom.stores.opening import open_store
+from rankloom.stores.opensearch.address import is_address
+from rankloom.stores.protocol import Reader, Store
+from rankloom.suggestions.suggester import Suggester
 
 # Threads share one interpreter, so more of them only help while they wait for a cluster.
 _SEARCH_THREADS, _CLUSTER_SEARCH_THREADS = 4, 16
-_EXPLORED_HITS = 10
 _LOOK_EVERY_SECONDS = 0.25
 
 
-class _Page(NamedTuple):
-    hits: Hits
-    teams: str | None = None
-    experiment_id: str | None = None
-    a_milliseconds: float | None = None
-    b_milliseconds: float | None = None
-
-
 class Service:
-    """One worker's engine. It is warm when made, and keeps itself warm as the models change."""
+    """One worker's engine. It compiles its kernels at the start, and again whenever the models change."""
 
     def __init__(self, source: str | Path, options: Options, metrics: Metrics) -> None:
-        self.engine = Engine.open(source)
-        self.journal: Journal = self.engine._store.journal
+        # Experiments, and training a filter, need a folder.
+        self.folder_store = None if is_address(source) else FolderStore(Path(source), Models.load)
+        self.store: Store[Models] = self.folder_store or open_store(source, Models.load)
+        self.engine, self.journal = Engine(self.store), self.store.journal
+        self._suggester = Suggester(self.store)
         self.options, self.metrics = options, metrics
-        self._local = self.engine._store if isinstance(self.engine._store, EmbeddedStore) else None
-        self.folder = self._local.folder if self._local else None
-        # Apart, so that writes which wait for the lock never hold up a search.
-        self.searching = CapacityLimiter(_SEARCH_THREADS if self._local else _CLUSTER_SEARCH_THREADS)
+        self._secret = options.keys.admin if options.keys else ""
+        # Separate limits, so that writes which wait for the lock never hold up a search.
+        self.searching = CapacityLimiter(_SEARCH_THREADS if self.folder_store else _CLUSTER_SEARCH_THREADS)
         self.writing = CapacityLimiter(1)
         self._warm: set[object] = set()
         self._is_log_failing = False
@@ -61,110 +71,115 @@ class Service:
         self._watcher = threading.Thread(target=self._watch, daemon=True)
         self._watcher.start()
 
-    def search(self, body: SearchBody) -> Hits:
-        started, search_id = time.perf_counter(), uuid.uuid4().hex
-        if not (body.log and self.options.logging):
-            return self._counted(self._ask(self.engine, body, body.k, body.offset))
-        page = self._page(body, searcher(body.user_id, body.session_id, search_id))
-        if explored := body.offset == 0 and len(page.hits) > 1 and random.random() < self.options.explore:
-            page = _explored(page)
-        hits, answered = replace(page.hits, search_id=search_id), time.perf_counter()
-        record = Search(
-            search_id,
-            time.time(),
-            body.query,
-            [hit.id for hit in hits],
-            ["+".join(each) for each in hits._sources],
-            body.offset,
-            context_text(body.context),
-            body.where,
-            body.user_id or None,
-            body.session_id or None,
-            1000 * (answered - started),
-            explored,
-            page.experiment_id,
-            page.teams,
-            page.a_milliseconds,
-            page.b_milliseconds,
-        )
-        if not self._log(record):
-            hits = replace(hits, notices=(*hits.notices, "this search could not be logged."))
-        self.metrics.stage_seconds.labels("log").observe(time.perf_counter() - answered)
-        return self._counted(hits)
+    def search(self, body: SearchBody, role: Role) -> Hits:
+        request = body.request()
+        return self._serve(body, role, request, answer, _unranked_source(request))
+
+    def rank(self, body: RankBody, role: Role) -> Hits:
+        listed = read_hits(body.hits)
+        return self._serve(body, role, body.request(), partial(rank, listed=listed), None, listed.text())
+
+    def similar(self, body: SimilarBody, role: Role) -> Hits:
+        with self.store.reading() as reader:
+            return similar(_seen_by(role, reader), body.request(), body.id)
+
+    def suggest(self, text: str, k: int, role: Role) -> list[str]:
+        return self._suggester.suggest(text, k, role == "public")
+
+    def public_count(self) -> int:
+        """The documents that a caller without the admin key may know of."""
+        with self.store.reading() as reader:
+            return len(_seen_by("public" if self.options.keys else "admin", reader).commit.snapshot)
 
     def record(self, events: Sequence[Event]) -> int:
         """All of them or none. Returns how many were new."""
         if not self.options.logging:
             raise HTTPException(409, "This server runs with --no-log, so it takes no events.")
-        shown = self.journal.shown(list({event.search_id for event in events})) if events else {}
-        for number, event in enumerate(events, 1):
-            place = f"In event {number}, the" if len(events) > 1 else "The"
-            if event.search_id not in shown:
-                raise HTTPException(
-                    404,
-                    f"{place} search_id {event.search_id[:80]!r} is unknown. Send one that POST /search "
-                    "returned, and that has not been pruned.",
-                )
-            if event.doc_id not in shown[event.search_id]:
-                raise InputError(f"{place} doc_id {event.doc_id[:80]!r} was not a hit of that search.")
-        clicks = [Click(event.search_id, event.doc_id, time.time()) for event in events]
-        count = self.journal.record_clicks(clicks) if clicks else 0
+        count = record_events(self.journal, events, self._secret)
         self.metrics.clicks.inc(count)
         return count
+
+    def in_folder(self, otherwise: str) -> FolderStore[Models]:
+        if self.folder_store is None:
+            raise InputError(otherwise)
+        return self.folder_store
 
     def close(self) -> None:
         self._closing.set()
         self._watcher.join()
+        self._suggester.close()
         self.engine.close()
 
-    def _page(self, body: SearchBody, who: str) -> _Page:
-        if self._local is None:
-            return _Page(self._ask(self.engine, body, body.k, body.offset))
-        with self._local.reading() as reader:
-            experiment, challenger = reader.commit.manifest.experiment, reader.commit.challenger
-            if experiment and challenger and (asked := variants_for(experiment, who)):
-                readers = {"a": reader, "b": replace(reader, commit=challenger)}
-                # A filter or a context that only a understands gets a's answer, outside the experiment.
-                with suppress(InputError):
-                    return self._trial(body, who, experiment, {name: pinned(readers[name]) for name in asked})
-            return _Page(self._ask(pinned(reader), body, body.k, body.offset))
+    def _serve(
+        self,
+        body: Logged,
+        role: Role,
+        request: Request,
+        respond: Ask,
+        unranked: str | None,
+        listed: str | None = None,
+    ) -> Hits:
+        """`unranked` is what the log calls the source of each hit, where relevance did not order the page."""
+        started, search_id = time.perf_counter(), uuid.uuid4().hex
+        with self.store.reading() as reader:
+            context, recent = split_context(request.context, reader.commit.models)
+            recent = self._session_clicks(body) if recent is None else recent
 
-    def _trial(self, body: SearchBody, who: str, experiment: Experiment, engines: dict[str, Engine]) -> _Page:
-        requests.check_k(body.k, body.offset)
-        if len(engines) == 1:
-            ((name, engine),) = engines.items()
-            found = {name: self._ask(engine, body, body.k, body.offset)}
-            hits, teams = found[name], name * len(found[name])
-        else:
-            depth = body.offset + body.k
-            # In either order, since the second finds the processor's caches warm.
-            found = {name: self._ask(engines[name], body, depth, 0) for name in random.sample("ab", 2)}
-            a, b = ([hit.id for hit in found[name]] for name in "ab")
-            picks = team_draft(a, b, depth, coins(experiment, who, body.query))
-            hits, teams = _interleaved(found, picks, body.offset)
-        spent = {name: 1000 * sum(each._seconds.values()) for name, each in found.items()}
-        return _Page(hits, teams, experiment.id, spent.get("a"), spent.get("b"))
+            def ask(variant: Reader[Models], asked: Request) -> Hits:
+                hits = respond(_seen_by(role, variant), with_recent(asked, recent, variant.commit.models))
+                for step, seconds in hits._seconds.items():
+                    self.metrics.stage_seconds.labels(step).observe(seconds)
+                return hits
 
-    def _ask(self, engine: Engine, body: SearchBody, k: int, offset: int) -> Hits:
-        hits = engine.search(
-            body.query,
-            k,
-            where=body.where,
-            context=body.context,
-            offset=offset,
-            fields=body.fields,
-            explain=body.explain,
+            if not (body.log and self.options.logging):
+                return self._counted(ask(reader, request))
+            where = _whole_filter(request, _seen_by(role, reader).commit.models)
+            who = searcher(body.user_id, body.session_id, search_id)
+            page = _page(ask, reader, request, who, unranked is None)
+        may_explore = not unranked and request.offset == 0 and len(page.hits) > 1
+        if is_explored := may_explore and random.random() < self.options.explore:
+            page = explored(page)
+        hits, answered = replace(page.hits, search_id=search_id), time.perf_counter()
+        record = LoggedSearch(
+            search_id,
+            time.time(),
+            request.text,
+            [hit.id for hit in hits],
+            [unranked or (PINNED if PINNED in each else "+".join(each)) for each in hits._sources],
+            request.offset,
+            context_text(context),
+            where,
+            body.user_id or None,
+            body.session_id or None,
+            1000 * (answered - started),
+            is_explored,
+            page.experiment_id,
+            page.teams,
+            page.a_milliseconds,
+            page.b_milliseconds,
+            json.dumps(recent, ensure_ascii=False, separators=(",", ":")) if recent else None,
+            listed,
         )
-        for stage, seconds in hits._seconds.items():
-            self.metrics.stage_seconds.labels(stage).observe(seconds)
-        return hits
+        if body.log == "later":
+            hits = replace(hits, _receipt=receipt_for(record, self._secret))
+        elif not self._log(record):
+            hits = replace(hits, notices=(*hits.notices, "this search could not be logged."))
+        self.metrics.stage_seconds.labels("log").observe(time.perf_counter() - answered)
+        return self._counted(hits)
+
+    def _session_clicks(self, body: Logged) -> list[str]:
+        if body.session_id and self.options.logging:
+            with suppress(OSError, InputError):  # Logging the search reports it.
+                clicked = self.journal.session_clicks(body.session_id, body.user_id or None, MOST_RECENT)
+                return recent_ids(clicked) or []
+        return []
 
     def _counted(self, hits: Hits) -> Hits:
         if not hits:
             self.metrics.empty_searches.inc()
         return hits
 
-    def _log(self, record: Search) -> bool:
+    def _log(self, record: LoggedSearch) -> bool:
         """A full disk must not take search down with it."""
         try:
             self.journal.record_search(record)
@@ -184,18 +199,19 @@ class Service:
             raise InputError(f"Searches cannot be logged ({error}). Mend that, or pass --no-log.") from None
 
     def _warm_up(self) -> None:
-        if self._local is None:
-            if (models := id(self.engine._store.latest().models)) not in self._warm:
-                self.engine._warm_up()
-                self._warm = {models}
+        if self.folder_store is None:
+            with self.store.reading() as remote:
+                if (models := id(remote.commit.models)) not in self._warm:
+                    warm_up(remote)
+                    self._warm = {models}
             return
-        with self._local.reading() as reader:
+        with self.folder_store.reading() as reader:
             variants = {
                 each.manifest.models: each for each in (reader.commit, reader.commit.challenger) if each
             }
             cold, self._warm = set(variants) - self._warm, set(variants)
             for name in cold:
-                rehearse(reader, variants[name].snapshot.segments[0], variants[name].models)
+                warm_up_for(reader, variants[name].snapshot.segments[0], variants[name].models)
 
     def _watch(self) -> None:
         while not self._closing.wait(_LOOK_EVERY_SECONDS):
@@ -203,29 +219,31 @@ class Service:
                 self._warm_up()
 
 
-def _interleaved(found: dict[str, Hits], picks: Sequence[tuple[str, int]], offset: int) -> tuple[Hits, str]:
-    """Two variants' scores are not comparable, so each hit scores the inverse of its position."""
-    origins = [(found["b" if team == "b" else "a"], rank) for team, rank in picks[offset:]]
-    hits = replace(
-        found["a"],
-        hits=tuple(
-            replace(origin[rank], score=1 / position)
-            for position, (origin, rank) in enumerate(origins, offset + 1)
-        ),
-        _sources=tuple(origin._sources[rank] for origin, rank in origins),
-        partial=found["a"].partial or found["b"].partial,
-    )
-    return hits, "".join(team for team, _ in picks[offset:])
+def _seen_by(role: Role, reader: Reader[Models]) -> Reader[Models]:
+    return public_reader(reader) if role == "public" else reader
 
 
-def _explored(page: _Page) -> _Page:
-    """The first hit trades places with one of the first ten, itself included. Scores stay in order."""
-    hits, order = page.hits, list(range(len(page.hits)))
-    other = random.randrange(min(len(hits), _EXPLORED_HITS))
-    order[0], order[other] = other, 0
-    shuffled = replace(
-        hits,
-        hits=tuple(replace(hits[origin], score=hits[place].score) for place, origin in enumerate(order)),
-        _sources=tuple(hits._sources[origin] for origin in order),
-    )
-    return page._replace(hits=shuffled, teams=page.teams and "".join(page.teams[origin] for origin in order))
+def _page(ask: Ask, reader: Reader[Models], request: Request, who: str, is_ranked: bool) -> Shown:
+    if isinstance(reader, FolderReader):
+        experiment, challenger = reader.commit.manifest.experiment, reader.commit.challenger
+        if experiment and challenger and (asked := variants_for(experiment, who)):
+            readers = {"a": reader, "b": replace(reader, commit=challenger)}
+            # A filter or a context that only a understands gets a's answer, outside the experiment.
+            with suppress(InputError):
+                if not is_ranked:  # In a split it is the searcher's own variant, so totals agree.
+                    return Shown(ask(readers[min(asked)], request))
+                return trial(ask, request, who, experiment, {name: readers[name] for name in asked})
+    return Shown(ask(reader, request))
+
+
+def _unranked_source(request: Request) -> str | None:
+    return BROWSED if not request.text.strip() else SORTED if request.sort else None
+
+
+def _whole_filter(request: Request, models: Models) -> str | None:
+    """`where` and `filters` as one expression, spelt alike whatever the order of the fields."""
+    if not request.filters:
+        return request.where
+    clauses = sorted(map(str, read_filters(request.filters, models).values()))
+    clauses = [request.where, *clauses] if request.where else clauses
+    return f"(and {' '.join(clauses)})" if len(clauses) > 1 else next(iter(clauses), None)

@@ -20,8 +20,9 @@ from multiprocessing.connection import Connection, wait
 from multiprocessing.process import BaseProcess
 from typing import Any
 
-from rankloom._console import notice
+from rankloom._console import notice, show_notices
 from rankloom._errors import InputError
+from rankloom._retry import pauses_within, retry
 from rankloom.server.options import Options
 
 _GRACE_SECONDS = 30  # for requests under way to finish
@@ -51,7 +52,7 @@ def serve(
         signal.signal(number, lambda *_: stopping.set())
 
     def message_from(worker: _Worker) -> str | None:
-        """Empty if it is ready, or else why not; None if it died."""
+        """An empty text if the worker is ready, its error if it cannot serve, and None if it died."""
         while not worker.pipe.poll(_TICK_SECONDS):
             if stopping.is_set():
                 raise _Stopped
@@ -93,22 +94,26 @@ def serve(
 
 def _bound(host: str, port: int) -> socket.socket:
     """Bound, so that a taken port is reported at once, but not listening yet."""
-    deadline = time.monotonic() + _BIND_SECONDS
     listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
     if os.name != "nt":
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
-    while True:
-        try:
-            listener.bind((host, port))
-            return listener
-        except (OSError, TypeError) as error:
-            if getattr(error, "errno", None) != errno.EADDRINUSE or time.monotonic() > deadline:
-                listener.close()
-                cause = getattr(error, "strerror", error)
-                raise InputError(
-                    f"Cannot listen on {host}, port {port}: {cause}. Choose another --host or --port."
-                ) from None
-            time.sleep(_TICK_SECONDS)
+    try:
+        retry(
+            lambda: listener.bind((host, port)),
+            pauses_within(_BIND_SECONDS, _TICK_SECONDS),
+            again_on=_is_taken,
+        )
+    except (OSError, TypeError) as error:
+        listener.close()
+        cause = getattr(error, "strerror", error)
+        raise InputError(
+            f"Cannot listen on {host}, port {port}: {cause}. Choose another --host or --port."
+        ) from None
+    return listener
+
+
+def _is_taken(error: Exception) -> bool:
+    return getattr(error, "errno", None) == errno.EADDRINUSE
 
 
 def _start(source: str, options: Options, listener: socket.socket, metrics: str) -> _Worker:
@@ -134,6 +139,7 @@ def _work(source: str, options: Options, listener: socket.socket, metrics: str, 
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.SIG_IGN)
     os.environ["PROMETHEUS_MULTIPROC_DIR"] = metrics  # prometheus_client reads it on import.
+    show_notices()
     may_serve, server = threading.Event(), None
 
     def follow_parent() -> None:

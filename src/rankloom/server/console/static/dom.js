@@ -24,11 +24,17 @@ export function fill(node, ...children) {
 
 /** One of the server's sentences, with what it puts in backticks set as code. */
 export function sentence(text) {
-  const parts = (text.charAt(0).toUpperCase() + text.slice(1)).split(/`([^`]+)`/);
-  return parts.map((part, at) => (at % 2 ? el("code", part) : part));
+  return text.split(/`([^`]+)`/).map((part, at) => (at % 2 ? el("code", part) : part));
 }
 
-export const message = (text, kind = "note") => el(`p.message.${kind}`, sentence(text));
+/** A caret under an excerpt becomes a mark in it, which stays in place in any font and at any width. */
+export function message(text, kind = "note") {
+  const [, cause = text, excerpt, indent] = text.match(/^([^]*)\n {2}(.*)\n {2}( *)\^$/) ?? [];
+  if (excerpt === undefined) return el(`p.message.${kind}`, sentence(cause));
+  const [letters, at] = [[...excerpt], indent.length];
+  const pointed = el("samp", letters.slice(0, at).join(""), el("mark", letters[at] ?? " "), letters.slice(at + 1).join(""));
+  return el(`p.message.${kind}`, sentence(cause), pointed);
+}
 
 export function showError(node, error) {
   fill(node, error && message(error.message, "error"));
@@ -56,10 +62,11 @@ export async function busy(button, label, errors, work) {
   }
 }
 
-export function confirmed(title, text, action) {
+export function confirmed(title, text, action, warning) {
   const dialog = $("confirm-dialog");
   fill($("confirm-title"), title);
   fill($("confirm-text"), text);
+  fill($("confirm-warning"), warning && message(warning, "warning"));
   fill($("confirm"), action);
   dialog.returnValue = "";
   dialog.showModal();

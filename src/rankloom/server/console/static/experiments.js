@@ -1,7 +1,7 @@
 // Starting an experiment, reading it, and acting on it.
 
-import { request } from "./api.js";
-import { $, busy, confirmed, count, el, empty, fill, percent, sentence, showError, signed, whole } from "./dom.js";
+import { describeEngine, request } from "./api.js";
+import { $, busy, confirmed, count, el, empty, fill, message, percent, showError, signed, whole } from "./dom.js";
 
 const POLL_MS = 5000;
 const DATES = new Intl.DateTimeFormat([], { dateStyle: "medium", timeStyle: "short" });
@@ -9,12 +9,14 @@ const METHODS = {
   interleave: {
     name: "Interleaving",
     share: 100,
+    most: 100,
     help: "These searchers see both variants' results mixed on one page. It needs few clicks.",
   },
-  split: { name: "A/B split", share: 50, help: "These searchers see b alone, and the others a." },
+  split: { name: "A/B split", share: 50, most: 99.9, help: "These searchers see b alone, and the others a." },
 };
 
 let timer, drawn, pollFailed;
+let latest; // the experiment at the top of the screen, which the buttons act on
 let asked = 0;
 
 export function show(engine) {
@@ -22,6 +24,9 @@ export function show(engine) {
   indexOption.disabled = !engine.embeddings.length;
   if (indexOption.disabled && indexOption.selected) $("challenger").value = "engine";
   showChallenger();
+  const noData = "This server runs with `--no-log`, so an experiment gets no data from it, and none can be started here.";
+  fill($("no-log"), !engine.logging && message(noData, "warning"));
+  $("start").disabled = !engine.logging;
   showError($("experiment-error"), null);
   refresh();
 }
@@ -31,7 +36,7 @@ async function refresh() {
   if ($("view-experiments").hidden) return;
   const turn = ++asked;
   try {
-    const overview = document.hidden && drawn ? null : await request("GET", "experiments");
+    const overview = document.hidden && drawn ? null : await request("GET", "experiments", undefined, { seconds: 120 });
     if (turn !== asked) return;
     if (pollFailed) showError($("experiment-error"), null);
     pollFailed = false;
@@ -48,6 +53,7 @@ async function refresh() {
 function render(overview) {
   if (drawn === (drawn = JSON.stringify(overview))) return;
   const { experiments, can_roll_back: canRollBack } = overview;
+  [latest] = experiments;
   const isRunning = experiments.some(({ status }) => status === "running");
   $("promote").hidden = $("stop").hidden = !isRunning;
   $("roll-back").hidden = !canRollBack;
@@ -60,6 +66,7 @@ function render(overview) {
 function card(experiment) {
   const { status, method, winner, started, ended } = experiment;
   const facts = [
+    `Experiment ${experiment.id}`,
     `${METHODS[method].name}, ${+(100 * experiment.share).toFixed(1)}%`,
     ended ? DATES.formatRange(1000 * started, 1000 * ended) : `since ${DATES.format(1000 * started)}`,
     `${count(experiment.searches, "search", "searches")} by ${count(experiment.searchers, "searcher")}`,
@@ -67,7 +74,7 @@ function card(experiment) {
   const pill = { running: "pill.live", promoted: "pill.good" }[status] ?? "pill";
   return el(
     "article.card.padded.experiment",
-    el("h2", el("span", el("span.faint", "What b changes: "), experiment.change), el(`span.${pill}`, sentence(status))),
+    el("h2", el("span", el("span.faint", "What b changes: "), experiment.change), el(`span.${pill}`, status[0].toUpperCase() + status.slice(1))),
     el("p.facts", facts.map((fact) => el("span", fact))),
     el(
       "div.outcome",
@@ -102,8 +109,16 @@ function intervalPlot({ difference, interval: [low, high], winner }) {
 
 function variants({ a, b }) {
   const time = (value) => `${value.toFixed(1)} ms`;
-  const rows = [["Score", "score", percent], ["Searches", "searches", whole], ["Median latency", "p50_ms", time], ["p99 latency", "p99_ms", time]];
-  const cells = (key, format) => [a, b].map((side) => el("td", side[key] === null ? "–" : format(side[key])));
+  const rows = [
+    ["Score", "score", percent],
+    ["Searches", "searches", whole],
+    ["Clicks", "clicks", whole],
+    ["Carts", "carts", whole],
+    ["Purchases", "purchases", whole],
+    ["Median latency", "p50_ms", time],
+    ["p99 latency", "p99_ms", time],
+  ];
+  const cells = (key, format) => [a, b].map((side) => el("td", typeof side[key] === "number" ? format(side[key]) : "–"));
   return el(
     "table",
     el("thead", el("tr", el("td"), ["a", "b"].map((name) => el("th", { scope: "col" }, name)))),
@@ -111,11 +126,24 @@ function variants({ a, b }) {
   );
 }
 
-function act(button, label, path, body) {
+/** `ask` gets the engine as it is now, and says whether to go on. */
+function act(button, label, path, body, ask) {
   return busy($(button), label, $("experiment-error"), async () => {
-    await request("POST", path, body);
-    await refresh();
+    if (!(await ask(await describeEngine()))) return;
+    try {
+      await request("POST", path, body, { seconds: Infinity });
+    } finally {
+      await refresh();
+    }
   });
+}
+
+/** The id is taken at the click, so that neither a refresh nor another tab can change what is confirmed. */
+function end(button, label, path, ask) {
+  $(button).onclick = () => {
+    const { id, change } = latest ?? {};
+    act(button, label, path, { id }, (engine) => ask(id ? `In experiment ${id}, b changes ${change}.` : "", engine));
+  };
 }
 
 function showChallenger() {
@@ -125,8 +153,8 @@ function showChallenger() {
 }
 
 function showMethod() {
-  const { share, help } = METHODS[$("method").value];
-  $("share").value = share;
+  const { share, most, help } = METHODS[$("method").value];
+  Object.assign($("share"), { value: share, max: most });
   fill($("method-help"), help);
 }
 
@@ -138,19 +166,20 @@ $("start-form").onsubmit = (event) => {
     return showError($("experiment-error"), new Error("Change at least one index setting, or choose an A/A test."));
   }
   const body = { method: $("method").value, share: $("share").valueAsNumber / 100, engine };
-  act("start", "Building b…", "experiments", index.length ? { ...body, index: Object.fromEntries(index) } : body);
+  const warning = "The last promotion can then no longer be rolled back.";
+  const ask = (now) => !now.can_roll_back || confirmed("Start an experiment?", "Its b takes the place of the old a.", "Start", warning);
+  act("start", "Building b…", "experiments", index.length ? { ...body, index: Object.fromEntries(index) } : body, ask);
 };
-$("promote").onclick = () => act("promote", "Promoting…", "experiments/promote");
-$("stop").onclick = async () => {
-  if (await confirmed("Stop this experiment?", "Everyone returns to a. Its results stay, but it cannot be resumed.", "Stop")) {
-    act("stop", "Stopping…", "experiments/stop");
-  }
-};
-$("roll-back").onclick = async () => {
-  if (await confirmed("Undo the promotion?", "Everyone returns to a, and b is discarded. No document is lost.", "Roll back")) {
-    act("roll-back", "Rolling back…", "experiments/rollback");
-  }
-};
+end("promote", "Promoting…", "experiments/promote", (which, engine) => {
+  const warning = engine.promotion_ends_filter && "Variant b has no relevance filter, so this turns the live one off.";
+  return confirmed("Promote b?", `${which} Everyone will get b. You can roll back until the models next change.`, "Promote", warning);
+});
+end("stop", "Stopping…", "experiments/stop", (which) =>
+  confirmed("Stop this experiment?", `${which} Everyone returns to a. Its results stay, but it cannot be resumed.`, "Stop"),
+);
+end("roll-back", "Rolling back…", "experiments/rollback", (which) =>
+  confirmed("Undo the promotion?", `${which} Everyone returns to a, and b is discarded. No document is lost.`, "Roll back"),
+);
 $("challenger").onchange = showChallenger;
 $("method").onchange = showMethod;
 showMethod();

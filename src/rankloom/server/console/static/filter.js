@@ -1,17 +1,18 @@
 // How much is rated, and the relevance filter that the ratings train.
 
-import { request } from "./api.js";
-import { $, busy, count, el, figure, fill, percent, showError, whole } from "./dom.js";
+import { describeEngine, request } from "./api.js";
+import { $, busy, confirmed, count, el, figure, fill, percent, showError, whole } from "./dom.js";
 
 let asked = 0;
 
 export async function showSummary() {
   const turn = ++asked;
+  showError($("filter-error"), null);
   try {
     const summary = await request("GET", "ratings");
     if (turn === asked) render(summary);
   } catch (error) {
-    showError($("filter-error"), error);
+    if (turn === asked) showError($("filter-error"), error);
   }
 }
 
@@ -45,8 +46,12 @@ function render({ ratings, irrelevant, queries, queries_with_relevant: answered,
 }
 
 function change(button, label, method, body) {
+  const action = method === "POST" ? "Train the filter" : "Turn the filter off";
   return busy(button, label, $("filter-error"), async () => {
-    await request(method, "ratings/filter", body);
+    const warning = "The last promotion can then no longer be rolled back.";
+    const { can_roll_back: endsRollBack } = await describeEngine();
+    if (endsRollBack && !(await confirmed(`${action}?`, "It changes the live engine.", action, warning))) return;
+    await request(method, "ratings/filter", body, { seconds: Infinity });
     await showSummary();
   });
 }
@@ -55,4 +60,5 @@ $("filter-form").onsubmit = (event) => {
   event.preventDefault();
   change($("train"), "Training…", "POST", { recall_loss: $("recall-loss").valueAsNumber / 100 });
 };
+$("recall-loss").oninput = () => showError($("filter-error"), null);
 $("filter-off").onclick = () => change($("filter-off"), "Turning off…", "DELETE");

@@ -1,26 +1,31 @@
 // One hit, which opens to say why it is there.
 
 import { clipped, fieldList, marked, sourceBadge, summary, usersText } from "./documents.js";
-import { el, signed } from "./dom.js";
+import { el, sentence, signed } from "./dom.js";
+import { addRule } from "./fixes.js";
 
-/** `page` has the engine, the filter's threshold, the ids that are open, and `filterBy`. */
+const CROPPED = 200; // characters of a highlight
+
+/** `page` has the engine, the search, the filter's threshold, the ids that are open, and `filterBy`. */
 export function hitItem(hit, rank, stage, page) {
-  const { retrieved_by: sources, matched } = hit.explanation;
-  const words = Object.values(matched).flat();
-  const { facts, snippet } = summary(hit, page.engine);
+  const { facts, snippet } = summary(hit, page.sortedBy);
+  const badges = [
+    hit.explanation.rules?.length > 0 && el("span.badge.live", "rule"),
+    hit.removed ? el("span.badge.bad", "filtered out") : sourceBadges(hit, page),
+  ];
   const head = el(
     "summary",
     el("span.rank", hit.removed ? "×" : rank),
     el(
       "span.body",
-      el("span.title", usersText(marked(clipped(hit.title || hit.id, 300), words))),
-      snippet && el("span.snippet", usersText(marked(clipped(snippet, 300), words))),
+      el("span.title", hit.marked_title.length ? marked(hit.marked_title) : usersText(clipped(hit.title || hit.id, CROPPED))),
+      snippet && el("span.snippet", marked(snippet)),
       el("span.facts", facts.map((fact) => el("span", usersText(fact)))),
     ),
-    el(
+    page.isRanked && el(
       "span.aside",
-      el("span.score", hit.score.toFixed(3).replace("-", "−")),
-      stage === "final" && el("span.badges", hit.removed ? el("span.badge.bad", "filtered out") : badges(sources)),
+      el("span.score", hit.score?.toFixed(3).replace("-", "−")),
+      stage === "final" && el("span.badges", badges),
     ),
   );
   const details = el("details", head);
@@ -33,10 +38,20 @@ export function hitItem(hit, rank, stage, page) {
   return item;
 }
 
-const badges = (sources) => Object.entries(sources).map(([source, rank]) => sourceBadge(source, rank));
+function sourceBadges(hit, { engine }) {
+  return Object.entries(hit.explanation.retrieved_by).map(([source, rank]) => sourceBadge(source, rank, engine.embeddings));
+}
+
+function ruleButtons(hit, { search }) {
+  const buttons = Object.entries({ pin: "Pin for this query", hide: "Hide for this query" }).map(([action, label]) => {
+    return el("button.small", { onclick: ({ target }) => addRule(target, search, action, hit) }, label);
+  });
+  return el("div.buttons", buttons);
+}
 
 function explanation(hit, stage, page) {
-  const { matched, drivers, relevance, retrieved_by: sources } = hit.explanation;
+  const { matched, drivers, relevance, exact, rules = [] } = hit.explanation;
+  const hasQuery = Boolean(page.search.query.trim());
   const matches = Object.entries(matched).map(([field, words]) => [
     el("dt", usersText(field)),
     el("dd", words.map((word) => [el("mark", usersText(word)), " "])),
@@ -44,13 +59,16 @@ function explanation(hit, stage, page) {
   const needed = page.threshold?.toFixed(3);
   return el(
     "div.explanation",
-    hit.removed && el("p", `The relevance filter removed it: its chance of relevance is below ${needed}. `, badges(sources)),
+    page.isRanked && ruleButtons(hit, page),
+    hit.title.length > CROPPED && [el("h3", "Whole title"), el("p", usersText(hit.title))],
+    rules.map((rule) => el("p", sentence(rule))),
+    hit.removed && el("p", `The relevance filter removed it: its chance of relevance is below ${needed}. `, sourceBadges(hit, page)),
     relevance !== undefined && el("p", `Its chance of relevance is ${relevance.toFixed(3)}; the filter needs ${needed}.`),
+    exact && el("p", `The query is its ${exact}.`),
     stage === "final" && drivers.length > 0 && [el("h3", "What drives the score"), driverBars(drivers)],
-    el("h3", "Matched words"),
-    matches.length ? el("dl.fields", matches) : el("p", "It holds no word of the query."),
+    hasQuery && [el("h3", "Matched words"), matches.length ? el("dl.fields", matches) : el("p", "It holds no word of the query.")],
     el("h3", "Fields"),
-    fieldList(hit, hit.id, page.engine, page.filterBy),
+    fieldList(hit.fields, hit.id, page.filterBy),
   );
 }
 

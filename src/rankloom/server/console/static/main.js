@@ -1,13 +1,17 @@
-// Which view is shown, and the key that unlocks them.
+// Which view is shown.
 
-import { access, hasKey, request, setKey } from "./api.js";
-import { $, count, el, empty, fill, message } from "./dom.js";
+import { access, describeEngine } from "./api.js";
+import { $, count, el, empty, fill } from "./dom.js";
 import * as experiments from "./experiments.js";
+import * as failing from "./failing.js";
+import { showFixes } from "./fixes.js";
+import { askForKey } from "./key.js";
 import * as rate from "./rate.js";
 import * as report from "./report.js";
+import { resume } from "./saving.js";
 import * as search from "./search.js";
 
-const views = new Map(Object.entries({ search, rate, experiments, report }));
+const views = new Map(Object.entries({ search, failing, rate, experiments, report }));
 let visits = 0;
 
 async function route() {
@@ -16,11 +20,11 @@ async function route() {
   const name = views.has(asked) ? asked : "search";
   const visit = ++visits;
   for (const link of document.querySelectorAll("nav a")) {
-    link.ariaCurrent = link.hash === `#${name}` ? "page" : null;
+    link.ariaCurrent = link.id === `to-${name}` ? "page" : null;
     if (link.ariaCurrent) document.title = `${link.textContent} · rankloom`;
   }
   // Asked each time, since a refit may change the fields and the embeddings.
-  const { engine, error } = await request("GET", "console-api/engine").then(
+  const { engine, error } = await describeEngine().then(
     (engine) => ({ engine }),
     (error) => ({ error }),
   );
@@ -30,7 +34,8 @@ async function route() {
   fill($("engine-name"), engine && [el("b", engine.name), ` · ${count(engine.documents, "document")}`]);
   $("change-key").hidden = !engine?.keys;
   if (!engine) return;
-  $("key-dialog").close();
+  resume(engine);
+  showFixes(engine, $(`view-${name}`));
   views.get(name).show(engine, new URLSearchParams(parameters));
 }
 
@@ -42,29 +47,6 @@ function unavailable(error) {
   return empty("This server has keys", "The console needs the admin key.", button);
 }
 
-function askForKey(cause) {
-  fill($("key-error"), cause && message(cause, "error"));
-  $("forget-key").hidden = !hasKey();
-  if (!$("key-dialog").open) $("key-dialog").showModal();
-  $("key").select();
-}
-
-access.addEventListener("refused", ({ detail: status }) => {
-  const cause = status === 403 ? "That is the public key. The console needs the admin key." : "That key is wrong.";
-  const wasGiven = hasKey();
-  setKey(null);
-  askForKey(wasGiven && cause);
-});
-$("key-form").onsubmit = (event) => {
-  event.preventDefault();
-  setKey($("key").value.trim());
-  route();
-};
-$("key-dialog").onclose = () => ($("key").value = "");
-$("change-key").onclick = () => askForKey();
-$("forget-key").onclick = () => {
-  setKey(null);
-  location.reload();
-};
+access.addEventListener("unlocked", route);
 addEventListener("hashchange", route);
 route();

@@ -4,23 +4,23 @@ import { request } from "./api.js";
 import { asText, clipped, fieldList, sourceBadge, usersText } from "./documents.js";
 import { $, count, el, empty, fill, isShortcut, showError } from "./dom.js";
 import { showSummary } from "./filter.js";
+import * as outbox from "./saving.js";
 
 const GRADES = ["Not relevant", "Related", "Relevant", "Exactly it"];
-const BATCH = 50;
-const MOST_OFFERS = 1000;
+const BATCH = 20;
 const REFILL_AT = 5;
 const RECENT = 5;
 
-const handled = new Set(); // rated or skipped here
-const done = []; // {offer, grade}, where a skip has no grade
-let engine, chosen, summaryTimer;
+const { ledger, saving } = outbox;
+const rater = Math.random().toString(36).slice(2); // The server gives each rater other results.
+const skipped = new Set();
+let engine, chosen, summaryTimer, displayed;
 let queue = [];
-let saving = Promise.resolve();
-let unsaved = 0;
+let passedOver = {};
 let loads = 0;
 let state = "loading"; // or "more", "exhausted" or "failed"
 
-const identity = (offer) => JSON.stringify([offer.query, offer.context, offer.doc_id]);
+const keys = (steps) => steps.map(({ offer }) => offer.key);
 
 /** Put one search's hits ahead of the queue, when the view is next shown. */
 export function rateFirst(asked, hits) {
@@ -29,17 +29,17 @@ export function rateFirst(asked, hits) {
 
 export async function show(described) {
   engine = described;
+  for (const key of keys(ledger.steps.filter(({ grade }) => grade === undefined))) skipped.add(key);
   showSummary();
   restart();
   if (chosen) {
     const [{ asked, hits }, load] = [chosen, loads];
     chosen = null;
     try {
-      const grades = new Map(await request("POST", "console-api/grades", asked));
+      const known = await request("POST", "console-api/grades", { ...asked, doc_ids: hits.map(({ id }) => id) });
       if (load !== loads) return;
-      queue = hits.map(({ id, title, fields, removed, explanation }) => {
-        const sources = Object.keys(explanation.retrieved_by);
-        return { ...asked, doc_id: id, title, fields, removed, sources, earlier: grades.get(id) };
+      queue = hits.map(({ id, title, fields, removed, explanation }, at) => {
+        return { ...asked, ...known[at], doc_id: id, title, fields, removed, sources: Object.keys(explanation.retrieved_by) };
       });
     } catch (error) {
       showError($("rate-error"), error);
@@ -57,19 +57,18 @@ function restart() {
 }
 
 async function refill() {
-  const load = ++loads;
+  const [load, since] = [++loads, ledger.next];
   state = "loading";
-  await saving;
-  // Skipped results stay at the head of the server's queue.
-  const limit = Math.min(BATCH + done.filter(({ grade }) => grade === undefined).length, MOST_OFFERS);
-  const order = $("order").querySelector(":checked").value;
+  const held = [...queue.map(({ key }) => key), ...keys(ledger.unsent.filter(({ isUndo }) => !isUndo))];
+  const wholePages = $("order").querySelector(":checked").value === "true";
   try {
-    const { results } = await request("GET", `ratings/queue?limit=${limit}&whole_pages=${order}`);
+    const body = { rater, limit: BATCH, whole_pages: wholePages, held, skipped: [...skipped] };
+    const { results, ...counts } = await request("POST", "console-api/queue", body);
     if (load !== loads) return;
-    const queued = new Set(queue.map(identity));
-    const fresh = results.filter((offer) => !handled.has(identity(offer)) && !queued.has(identity(offer)));
-    queue.push(...fresh);
-    state = results.length < limit || !fresh.length ? "exhausted" : "more";
+    const met = new Set([...queue.map(({ key }) => key), ...keys(ledger.steps.filter(({ id }) => id >= since))]);
+    queue.push(...results.filter(({ key }) => !met.has(key)));
+    passedOver = counts;
+    state = results.length < BATCH ? "exhausted" : "more";
   } catch (error) {
     if (load !== loads) return;
     state = "failed";
@@ -78,57 +77,28 @@ async function refill() {
   render();
 }
 
-function save({ query, context, doc_id }, grade, onFailure) {
-  unsaved += 1;
-  saving = saving.then(async () => {
-    try {
-      await request("POST", "ratings", [{ query, context, doc_id, grade }]);
-      clearTimeout(summaryTimer);
-      summaryTimer = setTimeout(showSummary, 300);
-    } catch (error) {
-      onFailure(error.message);
-      render();
-    }
-    unsaved -= 1;
-  });
-}
-
-function takeBack(step) {
-  done.splice(done.indexOf(step), 1);
-  handled.delete(identity(step.offer));
-  queue = [step.offer, ...queue.filter((offer) => identity(offer) !== identity(step.offer))];
-}
-
 function advance(grade) {
   if (!queue.length) return;
-  const step = { offer: queue.shift(), grade };
-  done.push(step);
-  handled.add(identity(step.offer));
+  const offer = queue.shift();
+  if (grade === undefined) skipped.add(offer.key);
+  outbox.record(offer, grade);
   showError($("rate-error"), null);
-  if (grade !== undefined) {
-    save(step.offer, grade, (cause) => {
-      if (done.includes(step)) takeBack(step);
-      showError($("rate-error"), new Error(`That rating was not saved, so its result is shown again. ${cause}`));
-    });
-  }
-  if (queue.length <= REFILL_AT && state === "more") refill();
+  // An empty queue is always asked for again, so that what is said of it is up to date.
+  if (!queue.length || (queue.length <= REFILL_AT && state === "more")) refill();
+  render();
+}
+
+function putBack(offer, place) {
+  queue = queue.filter(({ key }) => key !== offer.key).toSpliced(place, 0, offer);
   render();
 }
 
 function undo() {
-  const step = done.at(-1);
-  if (!step) return;
-  takeBack(step);
-  showError($("rate-error"), null);
-  if (step.grade !== undefined) {
-    save(step.offer, step.offer.earlier ?? null, (cause) => {
-      showError($("rate-error"), new Error(`The undo was not saved, so the rating still stands. ${cause}`));
-    });
-  }
-  render();
+  const offer = outbox.undo();
+  if (!offer) return;
+  skipped.delete(offer.key);
+  putBack(offer, 0);
 }
-
-let displayed;
 
 function render() {
   const offer = queue[0];
@@ -136,26 +106,35 @@ function render() {
   if (!offer || offer !== displayed) fill($("offer"), offer ? offerCard(offer) : nothingToRate());
   displayed = offer;
   $("grades").hidden = $("skip").hidden = !offer;
-  $("undo").disabled = !done.length;
-  const recent = done.slice(-RECENT).reverse().map(({ offer, grade }) =>
-    el(
-      "li",
-      el(`span.grade.is-${grade ?? "skipped"}`, grade === undefined ? "Skipped" : GRADES[grade]),
-      el("span.line", usersText(clipped(offer.title || offer.doc_id, 200)), el("span.faint", " for ", usersText(clipped(offer.query, 200)))),
-    ),
+  $("undo").disabled = !ledger.steps.length && !ledger.unsent.length;
+  const waiting = new Set(ledger.unsent.map(({ id }) => id));
+  // A rating stays listed until its undo is saved.
+  const undone = ledger.unsent.filter(({ isUndo }) => isUndo).map((change) => ({ ...change, grade: change.was }));
+  const listed = [...ledger.steps, ...undone].sort((one, other) => other.id - one.id);
+  const recent = listed.filter(({ id }, at) => at < RECENT || waiting.has(id));
+  fill($("recent"), recent.map((step) => recentItem(step, waiting.has(step.id))));
+}
+
+function recentItem({ offer, grade, isUndo }, isWaiting) {
+  const [going, failed] = isUndo ? ["Undoing…", "Undo not saved"] : ["Saving…", "Not saved"];
+  const progress = !isWaiting ? el("span.state.good", "Saved") : outbox.failure ? el("span.state.bad", failed) : el("span.state", going);
+  return el(
+    "li",
+    el(`span.grade.is-${grade ?? "skipped"}`, grade === undefined ? "Skipped" : GRADES[grade]),
+    el("span.line", usersText(clipped(offer.title || offer.doc_id, 200)), el("span.faint", " for ", usersText(clipped(offer.query, 200)))),
+    grade !== undefined && progress,
   );
-  fill($("recent"), recent);
 }
 
 function offerCard(offer) {
-  const isOnlyNear = !offer.sources.includes("keyword") && !offer.sources.includes("votes");
+  const isOnlyNear = offer.sources.length > 0 && offer.sources.every((source) => engine.embeddings.includes(source));
   const context = Object.entries(offer.context).map(([name, value]) => `${name} ${clipped(asText(value), 40)}`);
   const about = [offer.searches && `Asked ${count(offer.searches, "time")}`, ...context].filter(Boolean);
   return [
     el(
       "div.asked",
       el("p.label", "Query"),
-      el("h2", usersText(clipped(offer.query, 500))),
+      el("h2", usersText(offer.query)),
       el("p.facts", about.map((fact) => el("span", usersText(fact)))),
     ),
     el(
@@ -163,12 +142,16 @@ function offerCard(offer) {
       el(
         "p.label",
         "Result",
-        isOnlyNear ? el("span.badge.embedding", "found only by nn") : offer.sources.map((source) => sourceBadge(source)),
+        isOnlyNear ? el("span.badge.embedding", "found only by its meaning") : offer.sources.filter(Boolean).map((source) => sourceBadge(source, null, engine.embeddings)),
         offer.removed && el("span.badge.bad", "filtered out"),
-        offer.earlier !== undefined && el("span.badge", `rated ${offer.earlier} before`),
+        offer.grade !== null && el("span.badge", `rated ${offer.grade} before`),
       ),
-      el("h3", usersText(clipped(offer.title || offer.doc_id, 300))),
-      el("div.scroll", { tabIndex: 0, role: "group", ariaLabel: "Fields" }, fieldList(offer, offer.doc_id, engine)),
+      el(
+        "div.scroll",
+        { tabIndex: 0, role: "group", ariaLabel: "Title and fields" },
+        el("h3", usersText(offer.title || offer.doc_id)),
+        fieldList(offer.fields, offer.doc_id),
+      ),
     ),
   ];
 }
@@ -177,12 +160,32 @@ function nothingToRate() {
   if (state === "loading") return el("div.empty", el("p", "Loading the queue…"));
   const again = el("button", { onclick: () => show(engine) }, "Look again");
   if (state === "failed") return empty("The queue did not load", "The cause is above.", again);
+  const others = passedOver.with_others ? `Other raters have ${count(passedOver.with_others, "result")} open.` : "";
+  if (passedOver.skipped) {
+    const button = el("button", { onclick: unskip }, "Show them again");
+    return empty(`You skipped ${count(passedOver.skipped, "result")}`, others || "Nothing else is left.", button);
+  }
+  if (others) return empty("The rest is with other raters", `${others} They return when a rater leaves, or after 15 minutes.`, again);
   const source = engine.logging
     ? "Results arrive here as people search through `POST /search`."
     : "This server runs with `--no-log`, so no results arrive here.";
   return empty("Nothing is left to rate", `${source} You can also search, and choose “Rate these results”.`, again);
 }
 
+function unskip() {
+  skipped.clear();
+  ledger.steps = ledger.steps.filter(({ grade }) => grade !== undefined);
+  outbox.send();
+  show(engine);
+}
+
+saving.addEventListener("change", () => $("view-rate").hidden || (engine && render()));
+saving.addEventListener("saved", () => {
+  clearTimeout(summaryTimer);
+  summaryTimer = setTimeout(showSummary, 300);
+});
+// It goes behind the result that is being read, which the next key is meant for.
+saving.addEventListener("overtaken", ({ detail: offer }) => engine && putBack(offer, queue[0]?.key === offer.key ? 0 : 1));
 fill(
   $("grades"),
   GRADES.map((name, grade) =>
@@ -209,4 +212,6 @@ addEventListener("keydown", (event) => {
   else return;
   event.preventDefault();
 });
-addEventListener("beforeunload", (event) => unsaved > 0 && event.preventDefault());
+addEventListener("pagehide", () => {
+  if (engine) request("POST", "console-api/queue", { rater, limit: 0 }, { keepalive: true }).catch(() => {});
+});
