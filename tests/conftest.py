@@ -1,17 +1,25 @@
+import gc
 import os
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rankloom._console import show_notices
+
 # Tests run side by side, and OpenMP's threads would spin on the cores that their fellows are waiting for.
 os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+
+# Numba and PyTorch hold a million objects, and each full collection walks them all.
+gc.set_threshold(50_000)
 
 # Seeded and quick. No deadline, since the first example may compile a kernel.
 settings.register_profile(
     "quick", derandomize=True, max_examples=40, deadline=None, suppress_health_check=list(HealthCheck)
 )
 settings.load_profile("quick")
+
+show_notices()  # Tests read notices from stderr, as the command line shows them.
 
 
 @pytest.fixture(scope="session")

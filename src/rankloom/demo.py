@@ -9,7 +9,7 @@ import polars as pl
 from rankloom._arrays import unit_rows
 from rankloom._console import progress
 from rankloom._errors import require_extra
-from rankloom.text.analyzer import split_words
+from rankloom.text.words import split_words
 
 REMARKS = (
     "Places and their alternate names: GeoNames (geonames.org), CC BY 4.0. The alternate names are the "

@@ -155,6 +155,7 @@ def test_cross_validation_scores_only_queries_that_it_did_not_train_on():
     assert figures["all folds"] < 0.7 < 0.85 < figures["train"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("ranker", "setting"),
     [("mart", "n_estimators=4"), ("RankNet", "n_epochs=4"), ("lambdarank", "n_epochs=4")],
@@ -173,11 +174,13 @@ def test_training_goes_on_from_a_model():
 
 def test_export_names_the_model_and_its_features():
     Path("features").write_text("age\nbm25\nc\n")
-    body = json.loads(ltr("export model --to opensearch --features features --non-negative"))["model"]
+    body = json.loads(ltr("export model --to elasticsearch --features features --non-negative"))["model"]
     assert body["name"] == "model"
     assert "bm25" in [tree.get("split") for tree in json.loads(body["model"]["definition"])]
     ltr("export model --to ranklib -o ranklib.txt")
     assert predictions("ranklib.txt", "data.txt") == pytest.approx(predictions("model", "data.txt"), abs=1e-6)
+    body = json.loads(ltr("export model --to opensearch --features features"))["model"]
+    assert body["model"] == {"type": "model/ranklib", "definition": Path("ranklib.txt").read_text()}
 
 
 @pytest.mark.parametrize(
@@ -218,6 +221,7 @@ def test_bad_input_is_explained(command, message):
     assert not Path("new").exists()
 
 
+@pytest.mark.slow
 def test_a_malformed_line_ends_with_status_2_and_no_traceback():
     Path("bad.txt").write_text("1 qid:1 1:1\n0 qid:1 1=2\n")
     command = [sys.executable, "-m", "rankloom", "ltr", "train", "bad.txt", "-o", "new"]

@@ -7,6 +7,9 @@ from typer.testing import CliRunner
 
 from rankloom._errors import InputError
 from rankloom.cli import app
+from rankloom.ltr.ranklib._report import Progress
+
+pytestmark = pytest.mark.slow
 
 TINY = "0 qid:a 1:1 2:-1 # x\n2 qid:a 1:3 2:-2 # y\n1 qid:b 1:5 2:7 # z\n0 qid:c 1:0\n"
 
@@ -247,3 +250,23 @@ def test_bad_input_is_explained(command, message):
 def test_no_flags_prints_them():
     assert "-metric2T NAME" in ranklib("")
     assert ranklib("--help") == ranklib("")
+
+
+@pytest.mark.parametrize(
+    ("cell", "shown"),
+    [
+        (1.23456e12, "1.23E12"),
+        (-1.23456e120, "-1.2E120"),
+        ("+1.2345E7", "+1.23E7"),
+        ("+5.0E-4", "+5.0E-4"),
+        (-1234567.25, "-1234567"),
+        (123.4567, "123.456"),
+        (123456789, "123456789"),
+        ("ERR@10-T", "ERR@10-"),
+    ],
+)
+def test_a_narrow_column_costs_a_number_only_its_last_decimals(cell, shown, capsys):
+    progress = Progress(silent=False)
+    progress.widths = (7,)
+    progress.row(cell)
+    assert capsys.readouterr().out == f"{shown} | \n"

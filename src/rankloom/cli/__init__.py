@@ -9,20 +9,24 @@ from typing import Annotated
 
 import typer
 
-from rankloom._console import stderr
+from rankloom._console import as_message, show_notices, stderr
 from rankloom._errors import InputError
 from rankloom.cli import (
     ablate,
     cluster,
     demo,
     experiment,
+    features,
     fit,
+    insights,
     live,
     logs,
     ltr,
     options,
+    rank,
     ranklib,
     ratings,
+    rules,
     search,
     serve,
 )
@@ -63,10 +67,17 @@ def _before_any_command(
 app.command()(demo.demo)
 app.command(epilog=fit.EXAMPLES)(fit.fit)
 app.command(epilog=search.EXAMPLES)(search.search)
+app.command()(search.suggest)
+app.command()(rank.rank)
+app.command()(rank.similar)
 app.command()(fit.evaluate)
+app.command()(insights.insights)
+app.command()(features.features)
 app.command()(serve.serve)
 app.command()(live.add)
+app.command()(live.update)
 app.command()(live.delete)
+app.command()(rules.rules)
 app.command()(live.refit)
 app.command()(live.tune)
 app.command()(live.backup)
@@ -85,9 +96,10 @@ def main() -> None:
     """Exit with 0 on success, 2 for bad input or usage, and 1 otherwise."""
     if isinstance(sys.stdout, io.TextIOWrapper):  # A terminal that lacks a script shows escapes instead.
         sys.stdout.reconfigure(errors="backslashreplace")
+    show_notices()
     try:
         app()
     except (InputError, OSError) as error:
-        stderr.print(f"Error: {error}", style="red", soft_wrap=True)
+        stderr.print(f"Error: {as_message(error)}", style="red", soft_wrap=True)
         bad_input = InputError, FileNotFoundError, IsADirectoryError, NotADirectoryError, PermissionError
         sys.exit(2 if isinstance(error, bad_input) else 1)

@@ -31,11 +31,11 @@ def ablate(
     Each result stands beside the published finding.
     """
     require_extra("torch", "train", "Training towers")
-    from rankloom.fitting.ablation import run_ablation
-    from rankloom.fitting.ablation_page import cells, headings, write_ablation
-    from rankloom.fitting.dataset import load_dataset
+    from rankloom.ablation.page import cells, headings, write_ablation
+    from rankloom.ablation.study import run_ablation
     from rankloom.settings import load_settings
     from rankloom.towers.network import resolve_device
+    from rankloom.training.dataset import load_dataset
 
     settings = load_settings(config, towers={"device": device}, tables={"encoding": encoding})
     resolve_device(settings.towers.device)

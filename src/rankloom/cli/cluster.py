@@ -31,7 +31,7 @@ def publish(
 
     After a failure, run it again.
     """
-    from rankloom.cluster.publishing import publish_engine
+    from rankloom.cluster.publish.publisher import publish_engine
 
     published = publish_engine(engine, url, shards, replicas, discard_writes)
     say(f"Published {published.documents:,} documents. Use {published.address} in place of a folder.")
@@ -43,7 +43,7 @@ def pull(url: Address, engine: options.EngineFolder) -> None:
 
     That is its adds, deletes, searches, clicks and ratings.
     """
-    from rankloom.cluster.publish_pull import pull_into
+    from rankloom.cluster.publish.pull import pull_into
 
     pulled = pull_into(url, engine)
     say(

@@ -39,7 +39,7 @@ def train(
     Each worker holds a share of the rows.
     """
     from rankloom.cluster import train_ranker
-    from rankloom.cluster.jobs import connect
+    from rankloom.cluster.dask.jobs import connect
     from rankloom.ltr.formats._files import check_output
     from rankloom.ltr.sharded._fit import check_ranker
 
@@ -69,7 +69,7 @@ def embed(
 ) -> None:
     """Embed documents or queries with an engine, on Dask."""
     from rankloom import cluster
-    from rankloom.cluster.jobs import connect
+    from rankloom.cluster.dask.jobs import connect
 
     with connect(scheduler, workers) as client:
         count = cluster.embed(client, engine, data, output, queries=queries, embedding=embedding)
@@ -95,7 +95,7 @@ def mine(
     They are near documents that are not its positives.
     """
     from rankloom import cluster
-    from rankloom.cluster.jobs import connect
+    from rankloom.cluster.dask.jobs import connect
 
     with connect(scheduler, workers) as client:
         count = cluster.mine(

@@ -7,9 +7,12 @@ from typing import Annotated
 import typer
 
 from rankloom.cli import options
-from rankloom.cli.display import print_hits, print_report, say
+from rankloom.cli.display import print_hits, say
+from rankloom.cli.opening import any_store
+from rankloom.cli.reports import print_report
 
 _SHOWCASE = [
+    ("A place's own name", "Chicago", "near Denver", 39.7, -105.0),
     ("One name (Cambridge, in Russian), asked from two places", "Кембридж", "near London", 51.5, -0.1),
     ("", "Кембридж", "near Boston", 42.4, -71.1),
     ("A typing error", "San Fransisko", "near Sacramento", 38.6, -121.5),
@@ -30,9 +33,9 @@ def demo(
     """
     from rankloom.demo import REMARKS, places_and_log
     from rankloom.engine.engine import Engine
-    from rankloom.fitting.fit import fit_engine
     from rankloom.settings import Settings
-    from rankloom.stores.writer import check_destination
+    from rankloom.stores.folder.destination import check_destination
+    from rankloom.training.fit import fit_engine
 
     check_destination(output, overwrite)
     for remark in REMARKS:
@@ -41,13 +44,13 @@ def demo(
     print_report(fit_engine(places, log, output, Settings(), overwrite=overwrite, remarks=REMARKS))
     places.write_parquet(output / "places.parquet")
     log.write_parquet(output / "log.parquet")
-    with Engine.open(output) as engine:
+    with any_store(output) as store:
+        engine, models = Engine(store), store.latest().models
         for heading, text, place, lat, lon in _SHOWCASE:
             if heading:
                 say(f"\n{heading}", "bold")
             say(f'"{text}" {place}')
-            print_hits(engine.search(text, 3, context={"lat": lat, "lon": lon}), engine._pipeline.models)
-    say("\nNo search in this log uses a place's own main name, so other spellings rank better than it does.")
+            print_hits(engine.search(text, 3, context={"lat": lat, "lon": lon}), models)
     folder = shlex.quote(str(output))
     say(f"\nThe report is {output / 'report.html'}; the demo's two tables are beside it. Next:", "bold")
     say(f"rankloom search {folder} Firenze --context lat=48.1 --context lon=11.6 --explain")

@@ -3,20 +3,20 @@
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from rich.console import Console
 from rich.table import Table
 
+from rankloom._console import Terminal
+
 if TYPE_CHECKING:
-    from rankloom.engine.hits import Hits
-    from rankloom.engine.models import Models
-    from rankloom.fitting.evaluation import Report
+    from rankloom.search.hits import Hits
+    from rankloom.search.models import Models
 
 _SUMMARY_FIELDS = 3
 
 
-def _console() -> Console:
-    """Markup is off because users' text passes through. A pipe gets whole lines, however long."""
-    console = Console(markup=False, highlight=False, emoji=False)
+def _console() -> Terminal:
+    """A pipe gets whole lines, however long."""
+    console = Terminal()
     if not console.is_terminal:
         console.width = 1000
     return console
@@ -42,24 +42,13 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: Se
     _console().print(table)
 
 
-def print_report(report: "Report") -> None:
-    from rankloom.fitting.evaluation import HEADINGS, MEANINGS, stage_cells
-
-    sections = [section for section in report.sections if section.stages]
-    for section in sections:
-        say(f"\n{section.title} ({section.searches:,})", "bold")
-        print_table(HEADINGS, map(stage_cells, section.stages))
-    if meanings := [MEANINGS[section.title] for section in sections if section.title in MEANINGS]:
-        say("\n" + "\n".join(meanings), "dim")
-    for remark in report.remarks:
-        say(remark, "dim")
-
-
 def print_hits(hits: "Hits", models: "Models", offset: int = 0, every_field: bool = False) -> None:
     """Beside each title are a few short fields, or with `every_field` all that the hit has."""
     ours, title = models.settings.our_name, models.schema.title
     for line in hits.plan:
         say(plain(line, 400), "dim")
+    if hits.corrected:
+        say(f"Showing results for: {plain(hits.corrected, 200)}", "dim")
     if not hits:
         say("No hits.")
     id_width = max((len(plain(hit.id, 200)) for hit in hits), default=0)
@@ -73,14 +62,31 @@ def print_hits(hits: "Hits", models: "Models", offset: int = 0, every_field: boo
         facts = ", ".join(f"{plain(name, 40)}: {plain(fields[name], 80)}" for name in names)
         summary = f"  ({facts})" if facts else ""
         say(f"{rank:>3} {hit.score:8.3f}  {plain(hit.id, 200):<{id_width}}  {plain(heading, 80)}{summary}")
+        for name, pieces in (hit.highlights or {}).items():
+            marked = "".join(f"[{each['text']}]" if each["match"] else each["text"] for each in pieces)
+            say(f"{' ' * 14}{plain(name, 40)}: {plain(marked, 1000)}")
         if hit.explanation is not None:
             for line in _explanation_lines(hit.explanation):
                 say(" " * 14 + plain(line, 200), "dim")
+    if hits.total is not None:
+        say(f"{hits.total:,} in all", "bold")
+    for name, facet in hits.facets.items():
+        say(f"{plain(name, 40)}: {_facet_line(facet)}")
+
+
+def _facet_line(facet: dict[str, Any]) -> str:
+    if "values" in facet:
+        counts = [f"{plain(each['value'], 80)} ({each['count']:,})" for each in facet["values"]]
+        return ", ".join(counts + ["…"] * facet["more"]) or "none"
+    return "none" if facet["min"] is None else f"{facet['min']} to {facet['max']}"
 
 
 def _explanation_lines(explanation: dict[str, Any]) -> list[str]:
     sources = ", ".join(f"{source} (rank {rank})" for source, rank in explanation["retrieved_by"].items())
     lines = [f"retrieved by {sources}"]
+    lines += explanation.get("rules", ())
+    if exact := explanation.get("exact"):
+        lines.append(f"the query is its {exact}")
     if matched := explanation["matched"]:
         lines.append("matched " + "; ".join(f"{name}: {' '.join(words)}" for name, words in matched.items()))
     for driver in explanation["drivers"]:

@@ -1,22 +1,23 @@
 """`rankloom experiment`."""
 
 import json
-from enum import Enum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
+from rankloom._console import notice
 from rankloom._errors import InputError
 from rankloom.cli import options
 from rankloom.cli.display import plain, print_table, say
+from rankloom.cli.opening import folder_store
 
 app = typer.Typer(help="Try a challenger, b, against the live engine, a.", no_args_is_help=True)
 
-
-class Method(Enum):
-    interleave = "interleave"
-    split = "split"
+_Meant = Annotated[
+    str | None,
+    typer.Option("--id", metavar="ID", help="The experiment that you mean. Any other is left as it is."),
+]
 
 
 @app.command()
@@ -30,8 +31,9 @@ def start(
         typer.Option(metavar="KEY=VALUE", help="An index setting of b, such as nprobe=8. Repeatable."),
     ] = None,
     method: Annotated[
-        Method, typer.Option(help="Mix both variants on each page, or show each searcher one of them.")
-    ] = Method.interleave,
+        Literal["interleave", "split"],
+        typer.Option(help="Mix both variants on each page, or show each searcher one of them."),
+    ] = "interleave",
     share: Annotated[
         float | None,
         typer.Option(
@@ -47,12 +49,11 @@ def start(
     if malformed := [pair for pair in index or () if "=" not in pair]:
         raise InputError(f"--index {malformed[0]} is not KEY=VALUE, such as nprobe=8.")
 
-    from rankloom.engine.engine import Engine
     from rankloom.experiments import lifecycle
 
     changes = {key.strip(): value for key, _, value in (pair.partition("=") for pair in index or ())}
-    with Engine.open(engine) as opened:
-        started = lifecycle.start(opened, method.value, share, other, changes)
+    with folder_store(engine) as store:
+        started = lifecycle.start(store, method, share, other, changes)
     say(f"Started experiment {started['id']}. Variant b changes: {plain(started['change'], 200)}.")
 
 
@@ -62,11 +63,19 @@ def report(
     as_json: Annotated[bool, typer.Option("--json", help="Print the latest 20 as one JSON object.")] = False,
 ) -> None:
     """Show the latest experiment's result. It may be looked at as often as you like."""
-    from rankloom.engine.engine import Engine
+    from rankloom._storage import Damaged
     from rankloom.experiments import lifecycle
+    from rankloom.stores.folder.manifest import latest_manifest
+    from rankloom.stores.opening import open_journal
+    from rankloom.stores.opensearch.address import is_address
 
-    with Engine.open(engine) as opened:
-        overview = lifecycle.overview(opened, 20 if as_json else 1)
+    with open_journal(engine) as journal:
+        try:
+            manifest = None if is_address(engine) else latest_manifest(engine)
+        except Damaged as error:
+            manifest = None
+            notice(f"an experiment that was running is shown as stopped, because {error}")
+        overview = lifecycle.overview(journal, manifest, 20 if as_json else 1)
     if as_json:
         print(json.dumps(overview, ensure_ascii=False))
     elif overview["experiments"]:
@@ -76,29 +85,28 @@ def report(
 
 
 @app.command()
-def promote(engine: options.EngineFolder) -> None:
+def promote(engine: options.EngineFolder, meant: _Meant = None) -> None:
     """End the experiment, and make b live."""
-    _end(engine, "promote")
+    _end(engine, "promote", meant)
 
 
 @app.command()
-def stop(engine: options.EngineFolder) -> None:
+def stop(engine: options.EngineFolder, meant: _Meant = None) -> None:
     """End the experiment, and keep a."""
-    _end(engine, "stop")
+    _end(engine, "stop", meant)
 
 
 @app.command()
-def rollback(engine: options.EngineFolder) -> None:
+def rollback(engine: options.EngineFolder, meant: _Meant = None) -> None:
     """Return everyone to a, even after b has been promoted."""
-    _end(engine, "roll_back")
+    _end(engine, "roll_back", meant)
 
 
-def _end(engine: Path, step: str) -> None:
-    from rankloom.engine.engine import Engine
+def _end(engine: Path, step: str, meant: str | None) -> None:
     from rankloom.experiments import lifecycle
 
-    with Engine.open(engine) as opened:
-        if result := getattr(lifecycle, step)(opened):
+    with folder_store(engine) as store:
+        if result := getattr(lifecycle, step)(store, meant):
             _print(result)
     say(f"Variant {'b' if step == 'promote' else 'a'} is live.", "bold")
 
@@ -110,9 +118,10 @@ def _print(result: dict[str, Any]) -> None:
     say(f"Experiment {result['id']} ({result['method']}, {result['status']})", "bold")
     say(f"Variant b changes: {plain(result['change'], 200)}.")
     say(f"{result['searches']:,} searches by {result['searchers']:,} searchers.\n")
-    forms = {"searches": ",", "score": ".1%", "p50_ms": ".1f", "p99_ms": ".1f"}
-    rows = [[name, *(shown(result[name][key], form) for key, form in forms.items())] for name in "ab"]
-    print_table(["variant", "searches", "score", "p50 ms", "p99 ms"], rows)
+    forms = dict.fromkeys(["searches", "clicks", "carts", "purchases"], ",")
+    forms |= {"score": ".1%", "p50_ms": ".1f", "p99_ms": ".1f"}
+    rows = [[name, *(shown(result[name].get(key), form) for key, form in forms.items())] for name in "ab"]
+    print_table(["variant", *(key.replace("_", " ") for key in forms)], rows)
     say(f"\nThe score is the {result['measure']}. Each searcher counts once.", "dim")
     if result["interval"]:
         low, high = (100 * each for each in result["interval"])

@@ -9,8 +9,10 @@ from typing import Annotated
 import typer
 
 from rankloom._console import stderr
+from rankloom._errors import InputError
 from rankloom.cli import options
-from rankloom.cli.display import print_report
+from rankloom.cli.opening import any_store
+from rankloom.cli.reports import AsJson, print_contest, print_json, print_report
 
 EXAMPLES = options.examples(
     "fit products.csv -o shop.engine", "fit products.csv clicks.csv -o shop.engine --overwrite"
@@ -34,8 +36,8 @@ def fit(
     """
 
     def work() -> None:
-        from rankloom.fitting.fit import fit_engine
         from rankloom.settings import load_settings
+        from rankloom.training.fit import fit_engine
 
         settings = load_settings(config, pretrained={"model": pretrained}, towers={"device": device})
         report = fit_engine(docs, labels, output, settings, seed, overwrite, encoding=encoding)
@@ -71,13 +73,31 @@ def evaluate(
     engine: options.EngineOrCluster,
     labels: options.Labels,
     encoding: options.Encoding = None,
+    against: Annotated[
+        str | None,
+        typer.Option(metavar="OTHER", help="Another engine, or a file of results: a TREC run or a table."),
+    ] = None,
+    as_json: AsJson = False,
 ) -> None:
-    """Measure each stage of an engine beside BM25.
+    """Measure an engine beside BM25, or against another engine.
 
-    Give it labels that the engine was not trained on.
+    Give it labels that neither was trained on.
     """
-    from rankloom.engine.engine import Engine
-    from rankloom.fitting.evaluation import evaluate_engine
+    from rankloom.evaluation.against import against_engine, against_run
+    from rankloom.evaluation.report import evaluate_engine
+    from rankloom.search.pipeline import Pipeline
+    from rankloom.stores.opensearch.address import is_address
 
-    with Engine.open(engine) as opened:
-        print_report(evaluate_engine(opened._pipeline, labels, encoding))
+    with any_store(engine) as store:
+        ours = Pipeline.latest(store)
+        if against is None:
+            report = evaluate_engine(ours, labels, encoding)
+            return print_json(report.to_dict()) if as_json else print_report(report)
+        if is_address(against) or Path(against).is_dir():
+            with any_store(against) as other:
+                contest = against_engine(ours, Pipeline.latest(other), labels, encoding)
+        elif Path(against).is_file():
+            contest = against_run(ours, Path(against), labels, encoding)
+        else:
+            raise InputError(f"{against} is no engine and no file. Check the path after --against.")
+    return print_json(contest.to_dict()) if as_json else print_contest(contest)

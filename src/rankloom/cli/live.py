@@ -1,4 +1,4 @@
-"""Commands that are safe on an engine in use: `add`, `delete`, `refit`, `tune` and `backup`."""
+"""Commands that are safe on an engine in use: `add`, `update`, `delete`, `refit`, `tune` and `backup`."""
 
 from pathlib import Path
 from typing import Annotated
@@ -7,8 +7,10 @@ import typer
 
 from rankloom._console import notice, progress, stderr
 from rankloom.cli import options
-from rankloom.cli.display import print_report, print_table, say
+from rankloom.cli.display import print_table, say
 from rankloom.cli.fit import with_every_rank
+from rankloom.cli.opening import any_store
+from rankloom.cli.reports import print_report, print_trial
 
 
 def add(
@@ -17,13 +19,31 @@ def add(
     encoding: options.Encoding = None,
 ) -> None:
     """Add documents, each replacing any with its id. One bad document changes nothing."""
-    from rankloom.engine import updates
-    from rankloom.engine.engine import Engine
+    from rankloom.engine.documents import add_documents
 
-    with Engine.open(engine) as opened:
+    with any_store(engine) as store:
         with progress("Adding documents"):
-            count = updates.add(opened._store, docs, encoding)
-        say(f"Added or replaced {count:,}; the engine holds {len(opened):,}.")
+            count = add_documents(store, docs, encoding)
+        say(f"Added or replaced {count:,}; the engine holds {len(store.latest().snapshot):,}.")
+
+
+def update(
+    engine: options.EngineOrCluster,
+    docs: Annotated[
+        Path, typer.Argument(metavar="DOCS", help="A table with an `id` column, and the fields to change.")
+    ],
+    encoding: options.Encoding = None,
+) -> None:
+    """Change some fields of documents, and keep the others.
+
+    An empty cell changes nothing. An unknown id or a bad value refuses the whole table.
+    """
+    from rankloom.engine.documents import update_documents
+
+    with any_store(engine) as store:
+        with progress("Updating documents"):
+            count = update_documents(store, docs, encoding)
+        say(f"Updated {count:,} of {len(store.latest().snapshot):,}.")
 
 
 def delete(
@@ -48,17 +68,33 @@ def refit(
     ] = None,
     seed: options.Seed = 0,
     encoding: options.Encoding = None,
+    only_if_better: Annotated[
+        bool,
+        typer.Option(
+            "--only-if-better",
+            help="Change nothing unless new models beat the old on searches that neither learned from.",
+        ),
+    ] = False,
 ) -> None:
     """Train new models for a live engine, and swap them in.
 
     Without LABELS it learns from its own log and ratings. Searches and writes go on meanwhile.
     """
-    from rankloom.fitting.refit import refit_engine
     from rankloom.settings import load_settings
+    from rankloom.training.refit import refit_engine
+    from rankloom.training.trial import NotBetter
 
     def work() -> None:
         settings = None if config is None else load_settings(config)
-        if (report := refit_engine(engine, labels, settings, seed, encoding)) is not None:
+        try:
+            report = refit_engine(
+                engine, labels, settings, seed, encoding, print_trial if only_if_better else None
+            )
+        except NotBetter as outcome:
+            if outcome.trial:
+                print_trial(outcome.trial)
+            return say(f"Nothing changed: {outcome}", "bold")
+        if report is not None:
             print_report(report)
             if not report.sections:
                 notice("it has learned from no labels yet. Give it some, or serve it and send it clicks.")
@@ -81,8 +117,8 @@ def tune(
 
     It tries several, plots recall against documents scanned, and swaps in the one chosen.
     """
-    from rankloom.fitting.refit import tune_engine
-    from rankloom.fitting.tuning_page import HEADINGS, LEGEND, summary, trial_rows
+    from rankloom.training.refit import tune_engine
+    from rankloom.training.tuning_page import HEADINGS, LEGEND, summary, trial_rows
 
     for name, frontier in tune_engine(engine, recall).items():
         say(summary(name, frontier), "bold")
@@ -103,7 +139,7 @@ def backup(
 
     It is the engine as it was at one instant. Searches and writes go on meanwhile.
     """
-    from rankloom.stores.backup import back_up
+    from rankloom.stores.folder.backup import back_up
 
     with progress("Copying"):
         count = back_up(engine, folder)

@@ -31,11 +31,12 @@ def export(
     if output is not None and (output.is_dir() or not output.parent.is_dir()):
         raise InputError(f"Cannot write {output}. Name a file in a folder that exists.")
 
-    from rankloom.engine.engine import Engine
-    from rankloom.stores.journal_tables import as_csv, click_log, days_ago, write_table
+    from rankloom.stores.journal_tables import click_log, days_ago, write_table
+    from rankloom.stores.opening import open_journal
+    from rankloom.tables.spreadsheets import as_csv
 
-    with Engine.open(engine) as opened:
-        frames = click_log(opened._store.journal, days_ago(days))
+    with open_journal(engine) as journal:
+        frames = click_log(journal, days_ago(days))
         if output is None:
             sys.stdout.buffer.writelines(as_csv(frames))
             return
@@ -55,9 +56,9 @@ def prune(
     ] = None,
 ) -> None:
     """Erase searches and their clicks. With both options, those that meet both. Ratings stay."""
-    from rankloom.engine.engine import Engine
     from rankloom.stores import journal_tables
+    from rankloom.stores.opening import open_journal
 
-    with Engine.open(engine) as opened, progress("Erasing"):
-        count = journal_tables.prune(opened._store.journal, older_than_days, user_id)
+    with open_journal(engine) as journal, progress("Erasing"):
+        count = journal_tables.prune(journal, older_than_days, user_id)
     say(f"Erased {count:,} searches.")

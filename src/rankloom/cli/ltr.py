@@ -1,11 +1,7 @@
 """`rankloom ltr`: train, apply, measure and export a ranker on a file of feature vectors."""
 
 import ast
-import csv
-import io
 import json
-import math
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -231,13 +227,18 @@ def evaluate(
             for name in names
         ]
 
+    def against_json(ours: metrics.Evaluation, theirs: metrics.Evaluation) -> dict[str, Any]:
+        comparison = metrics.compare(ours.per_query, theirs.per_query)
+        fields = "difference", "interval", "p_value", "wins", "ties", "losses"
+        return {"mean": theirs.mean} | {name: getattr(comparison, name) for name in fields}
+
     results = measure(model)
     comparisons = {
-        ours.metric: {"mean": theirs.mean, **asdict(metrics.compare(ours.per_query, theirs.per_query))}
+        ours.metric: against_json(ours, theirs)
         for ours, theirs in zip(results, measure(against) if against else [], strict=False)
     }
     if per_query is not None:
-        values = {r.metric: ["" if math.isnan(x) else x for x in r.per_query.tolist()] for r in results}
+        values = {r.metric: r.per_query.tolist() for r in results}
         _emit(_csv({"qid": results[0].qids, **values}), per_query)
 
     n_queries, n_empty = len(results[0].qids), results[0].n_empty
@@ -305,9 +306,12 @@ def export(
 
 
 def _csv(columns: dict[str, Any]) -> str:
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows([list(columns), *zip(*columns.values(), strict=True)])
-    return text.getvalue()
+    import polars as pl
+
+    from rankloom.tables.spreadsheets import as_csv
+
+    frame = pl.DataFrame({name: list(values) for name, values in columns.items()}).fill_nan(None)
+    return b"".join(as_csv([frame], for_programs=True)).decode()
 
 
 def _emit(text: str, output: Path | None) -> None:

@@ -9,6 +9,7 @@ from rankloom._console import notice
 from rankloom._errors import InputError
 from rankloom.cli import options
 from rankloom.cli.display import plain, say
+from rankloom.cli.opening import any_store, folder_store
 
 app = typer.Typer(help="Rate logged results, and filter out irrelevant ones.", no_args_is_help=True)
 
@@ -34,13 +35,12 @@ def queue(
 
     Those that only an embedding found come first. Fill in `grade`, from 0 to 3, and import it.
     """
-    from rankloom.engine.engine import Engine
-    from rankloom.fitting.rating_queue import rating_queue
-    from rankloom.fitting.rating_sheets import write_sheet
+    from rankloom.ratings.queue import rating_queue
+    from rankloom.ratings.sheets import write_sheet
 
-    with Engine.open(engine) as opened:
-        models = opened._store.latest().models
-        offers = rating_queue(opened, count, whole_pages)
+    with any_store(engine) as store:
+        models = store.latest().models
+        offers = rating_queue(store, count, whole_pages)
     if not offers:
         raise InputError("No logged result is left to rate. Searches are logged while `rankloom serve` runs.")
     rows = [
@@ -71,24 +71,23 @@ def import_(
 
     Each replaces any earlier one. Rows with no grade are skipped.
     """
-    from rankloom.engine.engine import Engine
-    from rankloom.fitting.rating_sheets import import_ratings
-    from rankloom.fitting.ratings import current_ratings
+    from rankloom.ratings.recording import current_ratings
+    from rankloom.ratings.sheets import import_ratings
 
-    with Engine.open(engine) as opened:
-        count = import_ratings(opened, table, encoding)
-        say(f"Recorded {count:,} ratings; the engine holds {len(current_ratings(opened._store.journal)):,}.")
+    with any_store(engine) as store:
+        count = import_ratings(store, table, encoding)
+        say(f"Recorded {count:,} ratings; the engine holds {len(current_ratings(store.journal)):,}.")
 
 
 @app.command()
 def export(engine: options.EngineFolder, output: _Sheet) -> None:
     """Write every rating, as a label table."""
-    from rankloom.engine.engine import Engine
-    from rankloom.fitting.rating_sheets import write_sheet
-    from rankloom.fitting.ratings import as_rows, current_ratings
+    from rankloom.ratings.recording import as_rows, current_ratings
+    from rankloom.ratings.sheets import write_sheet
+    from rankloom.stores.opening import open_journal
 
-    with Engine.open(engine) as opened:
-        rows = as_rows(current_ratings(opened._store.journal))
+    with open_journal(engine) as journal:
+        rows = as_rows(current_ratings(journal))
     write_sheet(rows, _JUDGMENT, output)
     say(f"Wrote {len(rows):,} ratings to {output}.")
 
@@ -109,12 +108,10 @@ def filter_(
     if off and recall_loss is not None:
         raise InputError("Give either --recall-loss or --off.")
 
-    from rankloom.engine.engine import Engine
-    from rankloom.fitting.ratings import ratings_table
-    from rankloom.fitting.relevance import remove_filter, train_filter
+    from rankloom.ratings.filter_training import remove_filter, train_filter
+    from rankloom.ratings.recording import ratings_table
 
-    with Engine.open(engine) as opened:
-        store = opened._store
+    with folder_store(engine) as store:
         if off:
             say("The filter is off." if remove_filter(store) else "The engine has no filter.")
             return
