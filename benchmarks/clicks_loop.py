@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,14 +26,18 @@ import polars as pl
 
 import rankloom
 from rankloom._arrays import Ragged
-from rankloom.clicks.log import EARLY, RECENT, VALIDATION
-from rankloom.clicks.reading import read_labels
-from rankloom.fitting.dataset import Searches, load_dataset
-from rankloom.fitting.fitter import Fitter
-from rankloom.fitting.ranking import Collected
-from rankloom.fitting.scoring import per_search
+from rankloom.evaluation.scoring import per_search
+from rankloom.labels.log import EARLY, RECENT, VALIDATION
+from rankloom.labels.reading import read_labels
 from rankloom.metrics import compare
+from rankloom.search.models import Models
+from rankloom.search.pipeline import Pipeline
+from rankloom.search.request import Request
 from rankloom.settings import load_settings
+from rankloom.stores.opening import open_store
+from rankloom.training.dataset import load_dataset
+from rankloom.training.fitter import Fitter
+from rankloom.training.ranker import Collected
 
 RANKLOOM = sys.executable, "-m", "rankloom"
 ECONOMY = {
@@ -92,8 +96,8 @@ def scores_of(pipeline, truths):
     for truth in truths:
         labels = read_labels(truth, pipeline.snapshot.ids(docs), models.settings).labels
         labels = replace(labels, docs=labels.docs.holding(docs[labels.docs.values]))
-        searches = Searches(labels, models.read_queries(labels.searches.text("query").to_list(), None))
-        rankings = [pipeline.search(queries, DEPTH) for _, queries in pipeline.batches(searches.records)]
+        records = models.read_queries(labels.searches.text("query").to_list(), None)
+        rankings = [pipeline.search(each, Request(k=DEPTH)) for _, each in pipeline.batches(records)]
         found, scores = zip(*rankings, strict=True)
         values.append(per_search(Ragged.concatenate(found), np.concatenate(scores), labels.relevant()))
     return values
@@ -182,16 +186,20 @@ def run_loop(docs, truths, scratch, options):
     folder, random = scratch / "movies.engine", np.random.default_rng(options.seed)
     pairs = truths[0].filter(pl.col("grade") > 0).group_by("query").agg("doc_id").sort("query")
     relevant = {query: set(ids) for query, ids in pairs[random.permutation(len(pairs))].rows()}
-    with rankloom.fit(docs, None, folder, config=ECONOMY) as engine:
-        before = scores_of(engine._pipeline, truths)
+
+    def live_scores():
+        with closing(open_store(folder, Models.load)) as store:
+            return scores_of(Pipeline.latest(store), truths)
+
+    rankloom.fit(docs, None, folder, config=ECONOMY).close()
+    before = live_scores()
     show("No labels", before)
     with serving(folder, options.explore) as (request, hang_up):
         for number in range(1, ROUNDS + 1):
             send_users(request, relevant, options, random)
             hang_up()
             subprocess.run([*RANKLOOM, "refit", folder], check=True, stdout=sys.stderr)
-            with rankloom.Engine.open(folder) as engine:
-                after = scores_of(engine._pipeline, truths)
+            after = live_scores()
             show(f"Round {number} (against the one before)", after, before)
             before = after
         return request("GET", "/logs")
@@ -210,9 +218,6 @@ def compare_on(docs, log_path, truths, seed):
 
 
 def main():
-    if not os.environ.get("RANKLOOM_TEST_DATA"):
-        sys.exit("Skipped: RANKLOOM_TEST_DATA does not name the folder of public data sets.")
-    data = Path(os.environ["RANKLOOM_TEST_DATA"]) / "movies"
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--queries", type=int, default=2000)
     parser.add_argument("--searches", type=int, default=8000, help="in each round")
@@ -221,6 +226,9 @@ def main():
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--log", type=Path, help="keep the log here; if it exists, only compare on it")
     options = parser.parse_args()
+    if not os.environ.get("RANKLOOM_TEST_DATA"):
+        sys.exit("Skipped: RANKLOOM_TEST_DATA does not name the folder of public data sets.")
+    data = Path(os.environ["RANKLOOM_TEST_DATA"]) / "movies"
     train, test = (
         pl.read_csv(data / name, schema_overrides={"doc_id": pl.String})
         for name in ("train.csv.gz", "test.csv.gz")

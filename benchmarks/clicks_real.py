@@ -6,6 +6,7 @@ orders a query's documents that were both shown and judged; tied documents share
     python benchmarks/clicks_real.py
 """
 
+import argparse
 import os
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ import numpy as np
 import polars as pl
 from scipy.stats import spearmanr
 
-from rankloom.clicks.reading import read_labels
+from rankloom.labels.reading import read_labels
 from rankloom.metrics import compare, evaluate
 from rankloom.settings import load_settings
 
@@ -56,6 +57,7 @@ def agreement(pairs, title):
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     if not os.environ.get("RANKLOOM_TEST_DATA"):
         sys.exit("Skipped: RANKLOOM_TEST_DATA does not name the folder of public data sets.")
     folder = Path(os.environ["RANKLOOM_TEST_DATA"]) / "clara2"

@@ -20,7 +20,7 @@ import numpy as np
 import polars as pl
 import pyarrow.parquet
 
-from rankloom.clicks.reading import read_labels
+from rankloom.labels.reading import read_labels
 from rankloom.settings import Settings
 
 DOCUMENTS = 1_000_000

@@ -32,15 +32,16 @@ def measure(engine, test, judge):
 
 
 def main():
-    if not os.environ.get("RANKLOOM_TEST_DATA"):
-        sys.exit("Skipped: RANKLOOM_TEST_DATA does not name the folder of public data sets.")
-    folder = Path(os.environ["RANKLOOM_TEST_DATA"])
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("engine", type=Path)
     parser.add_argument("--set", default="movies")
     parser.add_argument("--shards", type=int, nargs="+", default=[1, 2, 4])
-    parser.add_argument("--judge", default=folder.parent / "judge.py")
+    parser.add_argument("--judge", help="by default, judge.py beside the folder of data sets")
     options = parser.parse_args()
+    if not os.environ.get("RANKLOOM_TEST_DATA"):
+        sys.exit("Skipped: RANKLOOM_TEST_DATA does not name the folder of public data sets.")
+    folder = Path(os.environ["RANKLOOM_TEST_DATA"])
+    options.judge = options.judge or folder.parent / "judge.py"
     data = folder / options.set
     if not options.engine.exists():
         rankloom("fit", data / "docs.jsonl.gz", data / "train.csv.gz", "-o", options.engine)

@@ -8,6 +8,7 @@ python benchmarks/cluster_speed.py CACHE --documents 200000
 import argparse
 import math
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -15,8 +16,12 @@ import polars as pl
 from cluster_common import two_nodes
 
 import rankloom
-from rankloom.cluster.publishing import DOCUMENTS_A_SHARD, publish_engine
+from rankloom.cluster.publish.publisher import DOCUMENTS_A_SHARD, publish_engine
+from rankloom.engine.warm_up import warm_up
 from rankloom.index.families.faiss_index import usual_clusters
+from rankloom.search.models import Models
+from rankloom.search.pipeline import Pipeline
+from rankloom.stores.opening import open_store
 from rankloom.stores.opensearch import dsl
 
 SEARCHES = {
@@ -42,7 +47,6 @@ def report_latency(embedded, remote, texts, warming):
     for text in warming:  # The JVM compiles what it has run often.
         for options in SEARCHES.values():
             remote.search(text, **options)
-    embedded._warm_up()
     print("| Milliseconds, p50 / p99 | Embedded | Cluster | Same top 10 |")
     for name, options in SEARCHES.items():
         own, theirs = (
@@ -57,11 +61,11 @@ def report_latency(embedded, remote, texts, warming):
         print(f"| {name} | {' | '.join(cells)} | {np.mean(shared):.1%} |", flush=True)
 
 
-def scan_costs(remote, texts):
+def scan_costs(store, texts):
     """The documents that a search compares with its query, and the nodes' microseconds for one."""
-    pipeline = remote._pipeline
+    pipeline = Pipeline.latest(store)
     shards = pipeline.snapshot.shards
-    partition = shards.layout.partitions["main"]
+    ivf = shards.mapping.ivf["main"]
     vectors = pipeline.prepare(pipeline.models.read_queries(texts, None)).records.embeddings["main"]
 
     def busy_microseconds():
@@ -69,26 +73,26 @@ def scan_costs(remote, texts):
         return 1000 * stats["_all"]["total"]["search"]["query_time_in_millis"]
 
     scanned = np.mean(
-        [shards.count(dsl.probed(shards.layout, "main", each, partition.nprobe)) for each in vectors]
+        [shards.count(dsl.probed(shards.mapping, "main", each, ivf.nprobe)) for each in vectors]
     )
     before = busy_microseconds()
     for vector in vectors:
         pipeline.snapshot.nearest("main", vector[None], 100)
     cost = (busy_microseconds() - before) / len(vectors) / scanned
     print(
-        f"{partition.nprobe} of {partition.clusters} clusters probed: {scanned:,.0f} documents scanned, "
+        f"{ivf.nprobe} of {ivf.clusters} clusters probed: {scanned:,.0f} documents scanned, "
         f"{cost:.2f} microseconds each"
     )
     return scanned, cost
 
 
-def stored_bytes(remote):
+def stored_bytes(store):
     """Of one copy of the documents, and of the term statistics and models that each server holds."""
-    generation = remote._store.latest().generation
-    stats = generation.connection.read("GET", f"/{generation.index}/_stats/store")
+    published = store.latest().published
+    stats = published.connection.read("GET", f"/{published.index}/_stats/store")
     held = {
         part: sum(seal.size for _, seal in files.values())
-        for part, files in generation.publication.parts.items()
+        for part, files in published.publication.parts.items()
     }
     print("A server holds", ", ".join(f"{size / 1e6:.1f} MB of {part}" for part, size in held.items()))
     return stats["_all"]["primaries"]["store"]["size_in_bytes"], held["statistics"]
@@ -118,15 +122,18 @@ def main():
     options = parser.parse_args()
     folder = options.cache / str(options.documents)
     texts = pl.read_parquet(folder / "data/queries.parquet")["query"].to_list()
-    with two_nodes() as nodes, rankloom.Engine.open(folder / "rankloom") as embedded:
+    with two_nodes() as nodes, closing(open_store(folder / "rankloom", Models.load)) as local:
         took, published = timed(publish_engine, folder / "rankloom", f"{nodes}/speed", 2, 1, True)
         rate = 1000 * published.documents / took
         print(f"Published in {took / 1000:.0f} s: {rate:,.0f} documents a second", flush=True)
-        took, remote = timed(rankloom.Engine.open, str(published.address))
+        took, store = timed(open_store, str(published.address), Models.load)
         print(f"Opened, with the download, in {took / 1000:.1f} s")
+        with local.reading() as reader:
+            warm_up(reader)
+        embedded, remote = rankloom.Engine(local), rankloom.Engine(store)
         report_latency(embedded, remote, texts[: options.queries], texts[-options.queries // 2 :])
-        costs = scan_costs(remote, texts[:50])
-        report_sizing(len(remote), *stored_bytes(remote), *costs, rate)
+        costs = scan_costs(store, texts[:50])
+        report_sizing(len(remote), *stored_bytes(store), *costs, rate)
         docs = pl.read_parquet(folder / "data/docs.parquet")
         took = [timed(remote.add, docs.slice(10 * turn, 10))[0] for turn in range(25)]
         print(f"Replacing 10 documents: {spread(took[5:])} ms")

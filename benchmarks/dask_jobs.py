@@ -19,7 +19,7 @@ from ltr_common import machine, simulate
 
 import rankloom
 from rankloom import cluster
-from rankloom.cluster.jobs import connect
+from rankloom.cluster.dask.jobs import connect
 from rankloom.ltr import LambdaMART
 
 WORKERS, FILES = 2, 8

@@ -9,6 +9,7 @@ import resource
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,12 +18,12 @@ from ltr_common import Stopwatch, machine, simulate
 LEARNING_RATE, MIN_ROWS, L2, BINS = 0.1, 20, 1.0, 255
 
 
-def fit_rankloom(X, y, qid, trees, leaves, threads):
+def fit_rankloom(X, y, qid, trees, leaves, threads, top=None):
     from rankloom.ltr import LambdaMART
 
     model = LambdaMART(
         n_estimators=trees, max_leaves=leaves, learning_rate=LEARNING_RATE, min_samples_leaf=MIN_ROWS, l2=L2,
-        max_bins=BINS, subsample=1, colsample=1, n_jobs=threads,
+        max_bins=BINS, subsample=1, colsample=1, n_jobs=threads, lambda_cutoff=top,
     )  # fmt: skip
     return model.fit(X, y, qid).predict
 
@@ -50,7 +51,13 @@ def fit_xgboost(X, y, qid, trees, leaves, threads):
     return xgboost.train(settings, data, trees).inplace_predict
 
 
-FITS = {"rankloom": fit_rankloom, "lightgbm": fit_lightgbm, "xgboost": fit_xgboost}
+# By default rankloom forms the pairs that have a row in the top 10, and LightGBM in the top 30.
+FITS = {
+    "rankloom": fit_rankloom,
+    "ours@30": partial(fit_rankloom, top=30),
+    "lightgbm": fit_lightgbm,
+    "xgboost": fit_xgboost,
+}
 
 
 def peak_megabytes():
@@ -62,9 +69,10 @@ def peak_megabytes():
 
 def measure(library, folder, leaves, options):
     X, y, qid = np.load(folder / "train.npz").values()
-    FITS[library](X[:2000], y[:2000], qid[:2000], 2, leaves, options.threads)  # Imports and cached kernels.
+    shared = leaves, options.threads
+    FITS[library](X[:2000], y[:2000], qid[:2000], 2, *shared)  # Imports and cached kernels.
     with Stopwatch() as watch:
-        predict = FITS[library](X, y, qid, options.trees, leaves, options.threads)
+        predict = FITS[library](X, y, qid, options.trees, *shared)
     peak = peak_megabytes()
 
     from rankloom.metrics import evaluate

@@ -1,5 +1,7 @@
 """Time RankNet's factorised update against the per-pair one, on simulated rows and one thread."""
 
+import argparse
+
 import numpy as np
 from ltr_common import Stopwatch, machine, simulate
 
@@ -9,6 +11,7 @@ EPOCHS = 2
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     X, y, qid = simulate(24_000, seed=1)
     test = simulate(60_000, seed=2)
     pairs = sum(int((y[qid == query, None] > y[qid == query]).sum()) for query in np.unique(qid))

@@ -3,20 +3,23 @@
 python benchmarks/places.py
 """
 
+import argparse
+
 import numpy as np
 
 from rankloom.demo import places_and_log
-from rankloom.fitting.dataset import load_dataset
-from rankloom.fitting.embedding import TowerJob
-from rankloom.fitting.scoring import per_search
-from rankloom.fitting.splits import split_searches
+from rankloom.evaluation.scoring import per_search
 from rankloom.index.vectors import VectorIndex
 from rankloom.metrics import compare
 from rankloom.settings import Settings
 from rankloom.settings.towers import TowerRecipe
+from rankloom.training.dataset import load_dataset
+from rankloom.training.splits import split_searches
+from rankloom.training.towers import TowerJob
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     places, log = places_and_log()
     dataset = load_dataset(places.drop("social"), log.drop("social"), Settings())
     searches = dataset.searches

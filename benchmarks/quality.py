@@ -5,6 +5,7 @@ scored by --judge, an independent script that takes TEST and RUN and prints JSON
 the data folder).
 
     python benchmarks/quality.py [movies nfcorpus kuake-qtr] [--seeds 0 1 2] [--index opq] [--pretrained NAME]
+        [--no-labels] [--keep FOLDER]
 """
 
 import argparse
@@ -32,7 +33,9 @@ def timed_fit(arguments):
 
 def measure(data, seed, options, scratch):
     engine, run, test = scratch / "engine", scratch / "run.csv", data / "test.csv.gz"
-    arguments = [data / "docs.jsonl.gz", data / "train.csv.gz", "-o", engine, "--seed", str(seed)]
+    engine = options.keep / f"{data.name}-{seed}.engine" if options.keep else engine
+    labels = [] if options.no_labels else [data / "train.csv.gz"]
+    arguments = [data / "docs.jsonl.gz", *labels, "-o", engine, "--seed", str(seed), "--overwrite"]
     if options.index:
         (scratch / "rankloom.toml").write_text(f'[index]\nkind = "{options.index}"\n')
         arguments += ["--config", scratch / "rankloom.toml"]
@@ -40,7 +43,7 @@ def measure(data, seed, options, scratch):
         arguments += ["--pretrained", options.pretrained]
     seconds, cpu_seconds, gigabytes = timed_fit(arguments)
     scores = {}
-    for stage in "keyword", "embedding", "ranked":
+    for stage in "keyword", *["embedding"] * bool(labels or options.pretrained), "ranked":
         search = "search", engine, "--queries", test, "-k", "100", "-o", run, "--stage", stage
         subprocess.run([*RANKLOOM, *search], check=True)
         scores[stage] = json.loads(subprocess.check_output([sys.executable, options.judge, test, run]))
@@ -56,16 +59,19 @@ def measure(data, seed, options, scratch):
 
 
 def main():
-    if not os.environ.get("RANKLOOM_TEST_DATA"):
-        sys.exit("Skipped: RANKLOOM_TEST_DATA does not name the folder of public data sets.")
-    folder = Path(os.environ["RANKLOOM_TEST_DATA"])
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("sets", nargs="*", default=["movies", "nfcorpus", "kuake-qtr"])
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--index")
     parser.add_argument("--pretrained")
-    parser.add_argument("--judge", default=folder.parent / "judge.py")
+    parser.add_argument("--no-labels", action="store_true")
+    parser.add_argument("--keep", type=Path, help="a folder for the engines, for other benchmarks")
+    parser.add_argument("--judge", help="by default, judge.py beside the folder of data sets")
     options = parser.parse_args()
+    if not os.environ.get("RANKLOOM_TEST_DATA"):
+        sys.exit("Skipped: RANKLOOM_TEST_DATA does not name the folder of public data sets.")
+    folder = Path(os.environ["RANKLOOM_TEST_DATA"])
+    options.judge = options.judge or folder.parent / "judge.py"
     print("nDCG@10 / recall@100")
     for name in options.sets:
         values = []

@@ -14,6 +14,7 @@ import sys
 import tempfile
 import time
 import zlib
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +22,15 @@ import polars as pl
 
 import rankloom
 from rankloom._errors import InputError
-from rankloom.fitting.rating_queue import rating_queue
-from rankloom.fitting.ratings import as_rows, folded, ratings_table, record_ratings
-from rankloom.fitting.refit import refit_engine
-from rankloom.fitting.relevance import remove_filter, train_filter
-from rankloom.stores.journal import Search
+from rankloom.ratings.filter_training import remove_filter, train_filter
+from rankloom.ratings.queue import rating_queue
+from rankloom.ratings.recording import as_rows, folded, ratings_table, record_ratings
+from rankloom.search.models import Models
+from rankloom.search.pipeline import Pipeline
+from rankloom.search.request import Request
+from rankloom.stores.folder.store import FolderStore
+from rankloom.stores.journal import LoggedSearch
+from rankloom.training.refit import refit_engine
 
 PAGE = 10
 # How many ratings, whether of whole pages, and the loss of recall that is allowed.
@@ -41,30 +46,30 @@ def read_labels(path):
     return labels
 
 
-def log(engine, queries):
+def log(store, queries):
     for query in queries:
-        hits = engine.search(query, PAGE, fields=[])
+        hits = rankloom.Engine(store).search(query, PAGE, fields=[])
         shown, sources = [hit.id for hit in hits], ["+".join(each) for each in hits._sources]
-        engine._store.journal.record_search(Search(hits.search_id, time.time(), query, shown, sources))
+        store.journal.record_search(LoggedSearch(hits.search_id, time.time(), query, shown, sources))
 
 
-def rate(engine, labels, count, whole_pages):
+def rate(store, labels, count, whole_pages):
     """In place of any earlier ratings."""
-    remove_filter(engine._store)
-    journal = engine._store.journal
+    remove_filter(store)
+    journal = store.journal
     journal.record_ratings([each._replace(grade=None) for each in journal.ratings()])
-    offers = rating_queue(engine, count or sys.maxsize, whole_pages)
+    offers = rating_queue(store, count or sys.maxsize, whole_pages)
     record_ratings(
-        engine, [(each.query, None, each.doc_id, labels[each.query].get(each.doc_id, 0)) for each in offers]
+        store, [(each.query, None, each.doc_id, labels[each.query].get(each.doc_id, 0)) for each in offers]
     )
     return len(offers)
 
 
-def results(engine, labels, queries, stage):
+def results(store, labels, queries, stage):
     """(queries, 100) grades, best first: -1 for a result with no label, and NaN past the last result."""
-    pipeline, grades = engine._pipeline, np.full((len(queries), 100), np.nan)
+    pipeline, grades = Pipeline.latest(store), np.full((len(queries), 100), np.nan)
     for rows, batch in pipeline.batches(pipeline.models.read_queries(queries, None)):
-        docs = pipeline.search(batch, 100, stage).docs
+        docs = pipeline.search(batch, Request(k=100, stage=stage)).docs
         owners, ids = rows[docs.owners], pipeline.snapshot.ids(docs.values)
         found = [labels[queries[row]].get(doc_id, -1) for row, doc_id in zip(owners, ids, strict=True)]
         grades[owners, docs.positions] = found
@@ -85,34 +90,34 @@ def describe(grades, plain, relevant_counts):
     )
 
 
-def refit(engine, data, labels, measured, relevant_counts):
+def refit(store, data, labels, measured, relevant_counts):
     """It learns from the ratings too, and from one relevant document of every other measured query."""
     clicked = [
         {"query": query, "doc_id": max(labels[query], key=labels[query].get), "grade": 1.0}
         for query, count in zip(measured[::2], relevant_counts[::2], strict=True)
         if count
     ]
-    added = pl.DataFrame(as_rows(engine._store.journal.ratings()) + clicked)
+    added = pl.DataFrame(as_rows(store.journal.ratings()) + clicked)
     training = pl.read_csv(data / "train.csv.gz", schema_overrides=added.schema).select(added.columns)
-    refit_engine(engine._store.folder, pl.concat([training, added]))
+    refit_engine(store.folder, pl.concat([training, added]))
     for name, part in (
         ("new queries", slice(1, None, 2)),
         ("queries with one known answer", slice(0, None, 2)),
     ):
-        plain, grades = (results(engine, labels, measured[part], stage) for stage in ("unfiltered", "ranked"))
+        plain, grades = (results(store, labels, measured[part], stage) for stage in ("unfiltered", "ranked"))
         print(f"after a refit, {name}: without the filter, and with it")
         for each in plain, grades:
             print(f"  {describe(each, plain, relevant_counts[part])}")
 
 
 def main():
-    if not os.environ.get("RANKLOOM_TEST_DATA"):
-        sys.exit("Skipped: RANKLOOM_TEST_DATA does not name the folder of public data sets.")
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("set", nargs="?", default="movies")
     parser.add_argument("--engine", type=Path, help="One fitted on the set's training labels. It is copied.")
     parser.add_argument("--refit", action="store_true", help="Then refit, and measure the new filter.")
     options = parser.parse_args()
+    if not os.environ.get("RANKLOOM_TEST_DATA"):
+        sys.exit("Skipped: RANKLOOM_TEST_DATA does not name the folder of public data sets.")
     data = Path(os.environ["RANKLOOM_TEST_DATA"]) / options.set
     labels = read_labels(data / "test.csv.gz")
     shuffled = sorted(labels, key=lambda query: zlib.crc32(query.encode()))
@@ -124,23 +129,23 @@ def main():
             shutil.copytree(options.engine, folder)
         else:
             rankloom.fit(data / "docs.jsonl.gz", data / "train.csv.gz", folder).close()
-        with rankloom.Engine.open(folder) as engine:
-            log(engine, rated)
-            plain = results(engine, labels, measured, "unfiltered")
+        with closing(FolderStore(folder, Models.load)) as store:
+            log(store, rated)
+            plain = results(store, labels, measured, "unfiltered")
             print(f"{len(rated)} queries logged, {len(measured)} measured")
             print(f"no filter\n  {describe(plain, plain, relevant_counts)}", flush=True)
             for count, whole_pages, loss in TRIALS:
-                count = rate(engine, labels, count, whole_pages)
+                count = rate(store, labels, count, whole_pages)
                 print(f"{count:,} ratings, {'whole pages' if whole_pages else 'nn first'}, loss {loss:.0%}")
                 try:
-                    train_filter(engine._store, ratings_table(engine._store.journal), loss)
+                    train_filter(store, ratings_table(store.journal), loss)
                 except InputError as refusal:
                     print(f"  {refusal}", flush=True)
                     continue
-                grades = results(engine, labels, measured, "ranked")
+                grades = results(store, labels, measured, "ranked")
                 print(f"  {describe(grades, plain, relevant_counts)}", flush=True)
             if options.refit:
-                refit(engine, data, labels, measured, relevant_counts)
+                refit(store, data, labels, measured, relevant_counts)
 
 
 if __name__ == "__main__":

@@ -78,9 +78,12 @@ def build_lancedb(folder, target, documents):
     import pyarrow as pa
     from lancedb.index import FTS, Bitmap, BTree, IvfSq
 
-    import rankloom
+    from rankloom.stores.folder.store import FolderStore
+    from rankloom.stores.protocol import without_models
 
-    vectors = rankloom.Engine.open(folder / "rankloom")._pipeline.snapshot.segments[0].indexes["main"].vectors
+    vectors = (
+        FolderStore(folder / "rankloom", without_models).latest().snapshot.segments[0].indexes["main"].vectors
+    )
     column = pa.FixedSizeListArray.from_arrays(pa.array(np.ravel(vectors)), vectors.shape[1])
     rows = catalogue_with_text(folder).to_arrow().append_column("vector", column)
     table = lancedb.connect(target).create_table("docs", rows)

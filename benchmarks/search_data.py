@@ -1,4 +1,8 @@
-"""A simulated shop: documents about topics, in a language of made-up words whose frequencies follow Zipf."""
+"""A simulated shop: documents about topics, in a language of made-up words whose frequencies follow Zipf.
+
+Most titles and queries start with their topic's own word, as real ones name a kind of product. So the
+embeddings cluster, but not so cleanly that one cluster holds all of a query's neighbours.
+"""
 
 import numpy as np
 import polars as pl
@@ -7,7 +11,7 @@ BRANDS = 100
 _WORDS = 200_000
 _WORDS_PER_TOPIC = 300
 _DOCUMENTS_PER_TOPIC = 500
-_TOPICAL_SHARE = 0.6
+_TOPICAL_SHARE, _NAMED_SHARE = 0.6, 0.85
 _CONSONANTS, _VOWELS = "bcdfghjklmnprtvwxz", "aiou"  # No ending that an English stemmer would remove.
 
 
@@ -33,10 +37,13 @@ def simulate(documents, queries):
     topics = random.integers(100, _WORDS, (documents // _DOCUMENTS_PER_TOPIC + 1, _WORDS_PER_TOPIC), np.int32)
     topic_of = random.integers(len(topics), size=documents)
 
-    def text(shortest, longest):
+    topics[:, 0] = 1000 + np.arange(len(topics))
+
+    def text(shortest, longest, named_share=0):
         shape = documents, longest
         topical = topics[topic_of[:, None], _zipf(random, _WORDS_PER_TOPIC, shape)]
         words = np.where(random.random(shape) < _TOPICAL_SHARE, topical, _zipf(random, _WORDS, shape))
+        words[:, 0] = np.where(random.random(documents) < named_share, topics[topic_of, 0], words[:, 0])
         return words, joined(words, random.integers(shortest, longest + 1, documents))
 
     def joined(words, lengths):
@@ -46,7 +53,7 @@ def simulate(documents, queries):
         ]
         return pl.select(pl.concat_str(columns, separator=" ", ignore_nulls=True)).to_series()
 
-    (title_words, titles), (description_words, descriptions) = text(3, 7), text(10, 30)
+    (title_words, titles), (description_words, descriptions) = text(3, 7, _NAMED_SHARE), text(10, 30)
     catalogue = pl.DataFrame(
         {
             "id": [f"d{number}" for number in range(documents)],
@@ -57,6 +64,6 @@ def simulate(documents, queries):
         }
     )
     wanted = random.integers(documents, size=queries)
-    asked = random.permuted(np.hstack([title_words[wanted, :3], description_words[wanted, :2]]), axis=1)
-    texts = joined(asked[:, :4], random.integers(2, 5, queries))
+    others = random.permuted(np.hstack([title_words[wanted, 1:3], description_words[wanted, :2]]), axis=1)
+    texts = joined(np.hstack([title_words[wanted, :1], others[:, :3]]), random.integers(2, 5, queries))
     return catalogue, pl.DataFrame({"query": texts, "doc_id": catalogue["id"].gather(wanted)})

@@ -21,6 +21,7 @@ import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 
 import bm25s
@@ -34,15 +35,16 @@ from ltr_common import Stopwatch, machine
 from search_data import BRANDS
 
 import rankloom
-from rankloom.engine.models import Models
-from rankloom.engine.requests import read_expression
-from rankloom.stores.backup import back_up
-from rankloom.stores.embedded import EmbeddedStore
+from rankloom.search.conditions import read_expression
+from rankloom.search.models import Models
+from rankloom.search.pipeline import Pipeline
+from rankloom.stores.folder.backup import back_up
+from rankloom.stores.folder.store import FolderStore
 from rankloom.text.ngrams import search_terms
 
 K = 100
 ROUNDS = 10
-WARM_UP = 20
+WARM_UP, WARM_UP_SECONDS = 500, 3  # other queries than the timed ones, so that mapped files are resident
 RECALL_QUERIES = 40
 # Each query has its own filter, so that no cache of filters helps: (ours, LanceDB's).
 FILTERS = {
@@ -81,42 +83,44 @@ print(f"  add of 10  p50 {p50:7.2f} ms   p99 {p99:7.2f} ms   ({len(times)} calls
 """
 
 
+def race(title, systems, count):
+    """Print each system's latency, and how many times rankloom's it is."""
+    times = {name: [] for name in systems}
+    for search in systems.values():
+        search(-1)
+        until = time.perf_counter() + WARM_UP_SECONDS
+        for at in takewhile(lambda _, until=until: time.perf_counter() < until, range(-WARM_UP, -1)):
+            search(at)
+    with Stopwatch() as watch:
+        for batch in np.array_split(np.arange(count), ROUNDS):
+            for name, search in systems.items():
+                for at in batch.tolist():
+                    started = time.perf_counter()
+                    search(at)
+                    times[name].append(1000 * (time.perf_counter() - started))
+    print(f"\n{title} ({count} queries; other processes used {watch.others:.2f} cores)")
+    for name, own in times.items():
+        p50, p99 = np.percentile(own, [50, 99])
+        ratio = p50 / np.median(times["rankloom"])
+        print(f"  {name:<10} p50 {p50:7.2f} ms   p99 {p99:7.2f} ms   {ratio:5.2f}x")
+
+
 class Bench:
     def __init__(self, folder, queries):
         self.folder, self.count = folder, queries
         self.texts = pl.read_parquet(folder / "data/queries.parquet")["query"].to_list()
-        self.engine = rankloom.Engine.open(folder / "rankloom")
-        self.pipeline = self.engine._pipeline
+        store = FolderStore(folder / "rankloom", Models.load)
+        self.engine, self.pipeline = rankloom.Engine(store), Pipeline.latest(store)
         self.snapshot, self.models = self.pipeline.snapshot, self.pipeline.models
         self.index = self.snapshot.segments[0].indexes["main"]
-        self.vectors = self.pipeline.prepare(self.models.read_queries(self.texts, None)).records.embeddings[
-            "main"
-        ]
+        prepared = self.pipeline.prepare(self.models.read_queries(self.texts, None))
+        self.vectors = prepared.records.embeddings["main"]
         self.table = lancedb.connect(folder / "lancedb").open_table("docs")
 
         def without_ranker(path):
-            return replace(Models.load(path), ranker=None, memory=None, fused=("keyword", "main"))
+            return replace(Models.load(path), ranker=None, past_searches=None, fused=("keyword", "main"))
 
-        self.hybrid = rankloom.Engine(EmbeddedStore(folder / "rankloom", without_ranker))
-
-    def race(self, title, systems, count):
-        """Print each system's latency, and how many times rankloom's it is."""
-        times = {name: [] for name in systems}
-        for search in systems.values():
-            for at in range(-WARM_UP, 0):
-                search(at)
-        with Stopwatch() as watch:
-            for batch in np.array_split(np.arange(count), ROUNDS):
-                for name, search in systems.items():
-                    for at in batch.tolist():
-                        started = time.perf_counter()
-                        search(at)
-                        times[name].append(1000 * (time.perf_counter() - started))
-        print(f"\n{title} ({count} queries; other processes used {watch.others:.2f} cores)")
-        for name, own in times.items():
-            p50, p99 = np.percentile(own, [50, 99])
-            ratio = p50 / np.median(times["rankloom"])
-            print(f"  {name:<10} p50 {p50:7.2f} ms   p99 {p99:7.2f} ms   {ratio:5.2f}x")
+        self.hybrid = rankloom.Engine(FolderStore(folder / "rankloom", without_ranker))
 
     def keyword(self):
         index = tantivy.Index.open(str(self.folder / "tantivy"))
@@ -125,7 +129,7 @@ class Bench:
 
         def ours(at):
             terms, _ = search_terms(self.models.analyzer.analyze([self.texts[at]]).tokens).distinct()
-            return self.snapshot.keyword(terms, K)[0].values
+            return self.snapshot.keyword(terms, self.snapshot.idf(terms.values, ())[0], K)[0].values
 
         def by_bm25s(at):
             words = stemmer.stemWords(list(dict.fromkeys(self.texts[at].split())))
@@ -135,7 +139,7 @@ class Bench:
             return searcher.search(index.parse_query(self.texts[at], ["text"]), K, count=False).hits
 
         systems = {"rankloom": ours, "Tantivy": by_tantivy, "bm25s": by_bm25s}
-        self.race("Keyword top 100, from text", systems, 3 * self.count)
+        race("Keyword top 100, from text", systems, 3 * self.count)
         shared = [np.isin(ours(at), by_bm25s(at).documents).mean() for at in range(RECALL_QUERIES)]
         print(
             f"  {np.mean(shared):.3f} of rankloom's hits are bm25s's too; equal scores account for the rest"
@@ -157,7 +161,7 @@ class Bench:
         """Bare Faiss has the same quantiser, probes and re-scoring, and so the same recall."""
         flat = faiss.IndexFlatIP(self.vectors.shape[1])
         flat.add(self.index.vectors)
-        lists = faiss.deserialize_index(self.index.finder.stored)
+        lists = faiss.deserialize_index(self.index.ann.stored)
         faiss.extract_index_ivf(lists).nprobe = self.index.nprobe
         bare = faiss.IndexRefine(lists, flat)
         bare.k_factor = self.index.rescored
@@ -167,7 +171,7 @@ class Bench:
         }
         truth, recall = self.truth_and_recall(FILTERS["unfiltered"])
         theirs = self.recall(systems["Faiss"], truth)
-        self.race(f"nn top 100, recall {recall:.3f} and Faiss's {theirs:.3f}", systems, 3 * self.count)
+        race(f"nn top 100, recall {recall:.3f} and Faiss's {theirs:.3f}", systems, 3 * self.count)
 
     def lance_effort(self, filters):
         """The fewest partitions at which LanceDB's recall is within 0.005 of ours. Kept in the cache."""
@@ -210,7 +214,7 @@ class Bench:
                 ),
                 "LanceDB": lambda at, f=filters, n=nprobes: self.lance_hybrid(at, n, K, ["id"], f(at)[1]),
             }
-            self.race(
+            race(
                 f"Hybrid top 100, {name}, recall {recall:.3f} and LanceDB's {theirs:.3f}", systems, self.count
             )
 
@@ -221,7 +225,7 @@ class Bench:
             "rankloom": lambda at: self.engine.search(self.texts[at], 10),
             "LanceDB": lambda at: self.lance_hybrid(at, nprobes, 10, columns),
         }
-        self.race("A whole search, and LanceDB's hybrid top 10, with fields", systems, self.count)
+        race("A whole search, and LanceDB's hybrid top 10, with fields", systems, self.count)
 
     def threads(self):
         searches = {
@@ -290,7 +294,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("cache", type=Path)
     parser.add_argument("--documents", type=int, default=100_000)
-    parser.add_argument("--queries", type=int, default=200, help="for each row with LanceDB; at most 300")
+    parser.add_argument("--queries", type=int, default=150, help="for each row with LanceDB; at most 160")
     parser.add_argument("--only", nargs="+", choices=[*parts, "live"], default=parts)
     arguments = parser.parse_args()
     bench = Bench(arguments.cache / str(arguments.documents), arguments.queries)

@@ -14,11 +14,13 @@ import sys
 import tempfile
 import threading
 import time
+from contextlib import closing
 from pathlib import Path
 
 import numpy as np
 
-import rankloom
+from rankloom.search.models import Models
+from rankloom.stores.opening import open_store
 from rankloom.tables import read_table
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "tests"))
@@ -106,8 +108,8 @@ def main():
     with tempfile.TemporaryDirectory() as scratch:
         folder, config = shutil.copytree(options.engine, Path(scratch, "engine")), Path(scratch, "quick.toml")
         config.write_text(QUICK_REFIT)
-        with rankloom.Engine.open(folder) as engine:
-            title = engine._store.latest().models.schema.title
+        with closing(open_store(folder, Models.load)) as store:
+            title = store.latest().models.schema.title
 
         def refit():
             command = [sys.executable, "-m", "rankloom", "refit", folder, options.queries, "--config", config]

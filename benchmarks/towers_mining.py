@@ -3,18 +3,20 @@
 python benchmarks/towers_mining.py
 """
 
+import argparse
 import resource
 import time
 
 import numpy as np
 
 from rankloom._arrays import Ragged, unit_rows
-from rankloom.fitting.mining import mine_negatives
+from rankloom.training.mining import mine_negatives
 
 COUNT, DIMENSION = 100_000, 128
 
 
 def main():
+    argparse.ArgumentParser(description=__doc__).parse_args()
     random = np.random.default_rng(0)
     topics = random.standard_normal((300, DIMENSION), np.float32)
     documents = topics[random.integers(len(topics), size=COUNT)]

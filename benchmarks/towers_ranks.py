@@ -14,13 +14,13 @@ from pathlib import Path
 import numpy as np
 
 from rankloom.cli.fit import with_every_rank
-from rankloom.fitting.dataset import load_dataset
-from rankloom.fitting.embedding import TowerJob
-from rankloom.fitting.scoring import per_search
+from rankloom.evaluation.scoring import per_search
 from rankloom.index.vectors import VectorIndex
 from rankloom.settings import Settings
 from rankloom.settings.towers import TowerRecipe
 from rankloom.towers.team import Team
+from rankloom.training.dataset import load_dataset
+from rankloom.training.towers import TowerJob
 
 
 def measure(train, test, seed):

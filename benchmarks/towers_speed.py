@@ -14,12 +14,12 @@ import torch
 from torch.nn import functional
 
 from rankloom.demo import places_and_log
-from rankloom.fitting.dataset import load_dataset
-from rankloom.fitting.embedding import TowerJob
 from rankloom.settings import Settings
 from rankloom.settings.towers import TowerRecipe
 from rankloom.towers.examples import Batches
 from rankloom.towers.trainer import Trainer
+from rankloom.training.dataset import load_dataset
+from rankloom.training.towers import TowerJob
 
 
 class PlainLoop:
