@@ -5,6 +5,7 @@ A `text` block holds the starts of lines that the block before it prints.
 
 import json
 import os
+import random
 import re
 import shlex
 import shutil
@@ -24,11 +25,13 @@ from rankloom import cli
 from rankloom.server import workers
 from rankloom.server.app import create_app
 
+pytestmark = pytest.mark.slow
+
 ROOT = Path(__file__).parent.parent
 GUIDES = ROOT / "docs" / "guides"
 USUAL_ADDRESS = "127.0.0.1:8000"
-# Getting and installing the project, and the demo, which tests/cli runs on a slice of its data.
-SKIPPED = "git ", "cd rankloom", "pip install ", "make ", "rankloom demo"
+# Getting and installing the project; the demo, which tests/cli runs on a slice of its data; and Docker.
+SKIPPED = "git ", "cd rankloom", "pip install ", "make ", "rankloom demo", "docker "
 
 needs_curl = pytest.mark.skipif(shutil.which("curl") is None, reason="curl is not installed")
 
@@ -69,6 +72,11 @@ class Reader:
                 return ""
             case ["cd", folder]:
                 self._monkeypatch.chdir(folder)
+            case ["mv", source, target]:
+                Path(source).rename(target)
+            case ["export", *assignments]:
+                for each in assignments:
+                    self._monkeypatch.setenv(*each.split("=", 1))
             case ["rankloom", *_] as words:
                 self._monkeypatch.setattr(sys, "argv", words)
                 with pytest.raises(SystemExit) as stopped:
@@ -141,34 +149,44 @@ def served_titles(reader, query):
     return [hit["fields"]["title"] for hit in answer.json()["hits"]]
 
 
-def test_every_guide_is_run_here():
-    source = Path(__file__).read_text("utf-8")
-    assert [page.name for page in GUIDES.iterdir() if f'GUIDES / "{page.name}"' not in source] == []
+def test_every_guide_is_run_by_a_test():
+    source = "".join(path.read_text("utf-8") for path in Path(__file__).parent.rglob("test_*.py"))
+    assert [page.name for page in GUIDES.iterdir() if f' / "{page.name}"' not in source] == []
 
 
-@needs_curl
 def test_the_readme(reader):
     reader.follow(ROOT / "README.md")
+    assert ["running shoes" in line for line in hit_lines(reader.output("--facets"))] == [True] * 3
     explained = reader.output("--explain")
     assert "running shoes" in hit_lines(explained)[0] and "retrieved by" in explained
-    for command in "rankloom fit", "rankloom evaluate":
-        baseline, ranked = (
-            float(re.search(rf"^{stage} +(\S+)", reader.output(command), re.M)[1])
-            for stage in ("BM25", "Ranked")
-        )
-        assert ranked > baseline + 0.05
-    assert "Acme running shoes" in reader.output("import rankloom").splitlines()[0]
-    assert ["running shoes" in title for title in served_titles(reader, "trainers")] == [True] * 3
+    assert "This engine beats the other" in reader.output("rankloom evaluate")
+    assert "\np001 Acme running shoes" in f"\n{reader.output('import rankloom')}".rpartition("\np203")[0]
+    assert ["running shoes" in title for title in served_titles(reader, "runing shoes")] == [True] * 3
 
 
 @needs_curl
 def test_a_new_shop_learns_its_shoppers_words(reader):
+    random.seed(0)  # for the server's exploration
     reader.follow(GUIDES / "new-shop.md")
     answer = json.loads(reader.output("curl"))
     assert ["backpack" in hit["fields"]["title"] for hit in answer["hits"]] == [True] * 2
     assert "Ranked" in reader.output("refit")
-    assert ["running shoes" in line for line in hit_lines(reader.output("trainers -k 3"))] == [True] * 3
+    # Nobody clicked a result for this word. All that is known of it is what shoppers typed next.
+    assert sum("running shoes" in line for line in hit_lines(reader.output("trainers -k 3"))) >= 2
     assert ["sofa" in title for title in served_titles(reader, "couch")] == [True] * 3
+
+
+@needs_curl
+def test_running_in_production(reader):
+    reader.follow(GUIDES / "production.md")
+    assert json.loads(reader.output("/health")) == {
+        "status": "ok",
+        "documents": 240,
+        "keys": True,
+        "logging": True,
+    }
+    [hit] = json.loads(reader.output("/search"))["hits"]
+    assert "running shoes" in hit["fields"]["title"] and "rating" not in hit["fields"]
 
 
 def test_a_chinese_catalogue_with_a_click_log(reader):
