@@ -41,7 +41,7 @@ def test_the_first_groups_are_found_however_the_documents_are_arranged(k):
 
 
 @pytest.fixture(scope="module")
-def shop(tmp_path_factory):
+def shop_folder(tmp_path_factory):
     """Ten products of three variants. The first has no blue XL, and the last has no price."""
     variants = [("Red", "XL"), ("Red", "S"), ("Blue", "M")]
     titles = ["Zip", "apple", "Éclair", *(f"zz top {number}" for number in range(7))]
@@ -60,7 +60,12 @@ def shop(tmp_path_factory):
     }
     folder = tmp_path_factory.mktemp("variants") / "engine"
     rankloom.fit(docs, None, folder, config=config).close()
-    with store_of(folder) as store:
+    return folder
+
+
+@pytest.fixture(scope="module")
+def shop(shop_folder):
+    with store_of(shop_folder) as store:
         yield store.latest()
 
 
@@ -124,9 +129,9 @@ def test_sorting(shop, sort, products):
         ({"group": "tags"}, "list field. A group needs one value"),
     ],
 )
-def test_bad_input_says_what_would_work(shop, asked, message):
-    with pytest.raises(InputError, match=message):
-        page(shop, **asked)
+def test_bad_input_says_what_would_work(shop_folder, asked, message):
+    with rankloom.Engine.open(shop_folder) as engine, pytest.raises(InputError, match=message):
+        engine.search("", **asked)
 
 
 def test_sorting_by_distance_needs_the_searchers_place(shop):

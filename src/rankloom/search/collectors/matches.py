@@ -28,8 +28,7 @@ def facets(page: Page) -> None:
     models, counted = page.reader.commit.models, {}
     chosen = {canonical(name): value for name, value in (page.request.filters or {}).items()}
     chosen = {models.settings.our_name(name): value for name, value in chosen.items()} | chosen
-    for name in page.request.facets:
-        (field,) = read_facets([name], models)
+    for name, field in zip(page.request.facets, read_facets(page.request.facets, models), strict=True):
         is_filtered = field.name in page.conditions.by_field
         matches = page.edge.cut(page.conditions.without(field.name)) if is_filtered else page.matches
         counted[name] = facet(matches.view, field, page.group, chosen.get(field.name))
