@@ -224,7 +224,7 @@ def page_of(commit, request, chance=None):
     models, filters = commit.models, read_filters(request["filters"], commit.models)
 
     def view(but=None):
-        clauses = " ".join(str(where) for name, where in filters.items() if name != but)
+        clauses = " ".join(str(each.where) for name, each in filters.items() if name != but)
         return commit.snapshot.narrowed(read_expression(f"(and {clauses})", models), {})
 
     matches, group = view(), ordering.read_group(request["group"], models)

@@ -9,8 +9,8 @@ from rankloom.search.bands import bands_of
 from rankloom.search.batch import Batch, Stopwatch
 from rankloom.search.close.matches import Edge, Matches
 from rankloom.search.collectors import COLLECTORS, Page
-from rankloom.search.conditions import Conditions, query_vectors, read_context, read_expression
-from rankloom.search.filters import read_filters
+from rankloom.search.conditions import Conditions, query_vectors, read_context
+from rankloom.search.filters import read_conditions
 from rankloom.search.hits import HIT_PARTS, Hit, Hits
 from rankloom.search.models import Models
 from rankloom.search.ordering import SortKey, count, read_group, read_sort, sort_context
@@ -30,7 +30,7 @@ def answer(reader: Reader[Models], request: Request) -> Hits:
     stopwatch, faults = Stopwatch(), list[str]()
     models, rules = reader.commit.models, rules_of(reader.commit)
     snapshot = rules.visible(reader.commit.snapshot).tolerating(faults)
-    conditions = Conditions(_expressions(request, models), {})
+    conditions = Conditions(read_conditions(request, models), {})
     where, group = conditions.by_field.get(None), None
     if request.is_close or request.group is not None:
         group = read_group(request.group, models)
@@ -117,9 +117,3 @@ def _context(request: Request, models: Models, where: Expression | None) -> tupl
     context, notices = read_context(request.context, models, where)
     used = sort_context(request.sort, models) if request.sort and notices else ()
     return context, [each for each in notices if not any(f"context `{name}`:" in each for name in used)]
-
-
-def _expressions(request: Request, models: Models) -> dict[str | None, Expression]:
-    given: dict[str | None, object] = {} if request.where is None else {None: request.where}
-    given.update(read_filters(request.filters, models).items() if request.filters else ())
-    return {name: read_expression(str(each), models) for name, each in given.items()}

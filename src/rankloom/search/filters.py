@@ -1,17 +1,19 @@
-"""A request's `filters`, which are plain JSON, as expressions."""
+"""A request's `filters`, which are plain JSON, and its `where`, as expressions."""
 
 from collections.abc import Iterable, Mapping
 from datetime import date
 from numbers import Number
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rankloom._errors import InputError
+from rankloom.query.expressions import Expression
 from rankloom.query.where import Where
 from rankloom.search.conditions import read_expression
 from rankloom.search.models import Models
 from rankloom.search.named_fields import named_field, shown
+from rankloom.search.request import Request
 from rankloom.tables.schema import Field
 
 MAX_FILTER_VALUES = 5_000  # in all
@@ -19,16 +21,31 @@ _BOUNDS = {"gt", "gte", "lt", "lte"}
 _RANGED = "number", "date"
 
 
-def read_filters(filters: Mapping[str, Any], models: Models) -> dict[str, Where]:
+class Filter(NamedTuple):
+    where: Where  # as the log spells it
+    expression: Expression
+
+
+def read_conditions(request: Request, models: Models) -> dict[str | None, Expression]:
+    """As `Conditions.by_field` holds them."""
+    filters = read_filters(request.filters, models) if request.filters else {}
+    read: dict[str | None, Expression] = {}
+    if request.where is not None:
+        read[None] = read_expression(request.where, models)
+    read.update((name, each.expression) for name, each in filters.items())
+    return read
+
+
+def read_filters(filters: Mapping[str, Any], models: Models) -> dict[str, Filter]:
     """By our name for each field. One that asks for nothing, such as an empty list, is left out."""
     if (count := sum(len(listed_values(each)) for each in filters.values())) > MAX_FILTER_VALUES:
         raise InputError(f"`filters` has {count:,} values; the limit is {MAX_FILTER_VALUES:,}.")
-    read: dict[str, Where] = {}
+    read: dict[str, Filter] = {}
     for name, wanted in filters.items():
         field = named_field(str(name), models, "filters")
         if (where := _any_of(field, listed_values(wanted))) is not None:
-            _check(where, field, models)
-            read[field.name] = read[field.name] & where if field.name in read else where
+            where = read[field.name].where & where if field.name in read else where
+            read[field.name] = Filter(where, _parsed(where, field, models))
     return read
 
 
@@ -81,10 +98,10 @@ def _examples(field: Field) -> str:
     return "a value, a list of values, " + ranged * (field.numeric or field.kind in _RANGED)
 
 
-def _check(where: Where, field: Field, models: Models) -> None:
+def _parsed(where: Where, field: Field, models: Models) -> Expression:
     """The caller wrote no expression, so an error must not point into one."""
     try:
-        read_expression(str(where), models)
+        return read_expression(str(where), models)
     except InputError as error:
         cause = str(error).splitlines()[0]
         cause = cause.partition(": ")[2] if cause.startswith("In the expression") else cause

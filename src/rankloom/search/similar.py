@@ -11,8 +11,8 @@ from rankloom.query.expressions import nn_clauses
 from rankloom.records import Records
 from rankloom.search.candidates import Candidates, Proposal
 from rankloom.search.collectors.fields import stored_fields
-from rankloom.search.conditions import Conditions, read_expression
-from rankloom.search.filters import read_filters
+from rankloom.search.conditions import Conditions
+from rankloom.search.filters import read_conditions
 from rankloom.search.hits import Hit, Hits
 from rankloom.search.models import KEYWORD, Models
 from rankloom.search.rank import plain_page
@@ -60,9 +60,7 @@ def similar(reader: Reader[Models], request: Request, doc_id: object) -> Hits:
 
 def _conditions(request: Request, own: Records, models: Models) -> Conditions:
     """An `nn` clause means near to the document."""
-    given: dict[str | None, object] = {} if request.where is None else {None: request.where}
-    given.update(read_filters(request.filters, models).items() if request.filters else ())
-    by_field = {name: read_expression(str(each), models) for name, each in given.items()}
+    by_field = read_conditions(request, models)
     names = {clause.embedding for each in by_field.values() for clause in nn_clauses(each)}
     return Conditions(by_field, {name: models.searchable_vectors(own, name) for name in names})
 

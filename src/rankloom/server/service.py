@@ -244,6 +244,6 @@ def _whole_filter(request: Request, models: Models) -> str | None:
     """`where` and `filters` as one expression, spelt alike whatever the order of the fields."""
     if not request.filters:
         return request.where
-    clauses = sorted(map(str, read_filters(request.filters, models).values()))
+    clauses = sorted(str(each.where) for each in read_filters(request.filters, models).values())
     clauses = [request.where, *clauses] if request.where else clauses
     return f"(and {' '.join(clauses)})" if len(clauses) > 1 else next(iter(clauses), None)

@@ -7,10 +7,10 @@ from rankloom.tables import canonical
 def stored_fields(page: Page) -> None:
     """An unknown name in `fields` is no error, since `add` may bring any field."""
     if page.request.fields is None:
-        page.of_hits["fields"] = page.reader.fields(page.ids)
+        page.of_hits["fields"] = page.documents
         return
     models, asked = page.reader.commit.models, set(map(canonical, page.request.fields)) - {"id"}
-    documents = page.reader.fields(page.ids) if asked else [{} for _ in page.ids]
+    documents = page.documents if asked else [{} for _ in page.ids]
     ours = models.settings.our_name
     known = [column for field in models.schema.fields for column in field.columns]
     wanted = {name if name in known else ours(name) for name in asked}

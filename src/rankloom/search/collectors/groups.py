@@ -7,7 +7,6 @@ from rankloom.written_values import value_key
 
 def groups(page: Page) -> None:
     if page.group is not None:
-        documents = page.of_hits["fields"] if page.request.fields is None else page.reader.fields(page.ids)
-        texts = stored_texts(documents, page.group, page.reader.commit.models.settings)
+        texts = stored_texts(page.documents, page.group, page.reader.commit.models.settings)
         named = zip(texts, page.ids, strict=True)
         page.of_page["_groups"] = tuple(hash(value_key(text) or (doc_id,)) for text, doc_id in named)

@@ -19,12 +19,11 @@ def highlights(page: Page) -> None:
         raise InputError(f"`highlight` names {len(names):,} fields; the limit is {MOST_FIELDS}.")
     models = page.reader.commit.models
     fields = {name: _worded_field(name, models) for name in names}
-    documents = page.of_hits["fields"] if page.request.fields is None else page.reader.fields(page.ids)
     words = page.tiers[0].batch.queries.words
     marker = Marker(words[0] if words else (), models.analyzer)
-    page.of_hits["highlights"] = by_hit = [dict[str, object]() for _ in documents]
+    page.of_hits["highlights"] = by_hit = [dict[str, object]() for _ in page.ids]
     for name, field in fields.items():
-        for own, text in zip(by_hit, stored_texts(documents, field, models.settings), strict=True):
+        for own, text in zip(by_hit, stored_texts(page.documents, field, models.settings), strict=True):
             own[name] = marker.pieces(text)
 
 

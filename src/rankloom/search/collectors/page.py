@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import Any
 
 from rankloom.search.close.matches import Edge, Matches
@@ -28,6 +29,11 @@ class Page:
     of_hits: dict[str, list[Any]]  # an attribute of `Hit`, and its value for each of `ids`
     of_page: dict[str, Any] = field(default_factory=dict)  # attributes of `Hits`
     firing: Firing = field(default_factory=Firing)
+
+    @cached_property
+    def documents(self) -> list[dict[str, Any]]:
+        """All stored fields of each of `ids`."""
+        return self.reader.fields(self.ids)
 
     def for_each_hit(self, describe: Callable[[Tier], Iterable[Any]]) -> list[Any]:
         """`describe` gives a value for each of a tier's results. Those that the offset skips are dropped."""
