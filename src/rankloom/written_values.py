@@ -13,10 +13,10 @@ import polars as pl
 from rankloom._arrays import Ragged
 from rankloom._errors import InputError
 from rankloom.tables import Table
-from rankloom.tables.cells import ITEM_NUMBER
+from rankloom.tables.cells import EXACT_DIGITS, ITEM_NUMBER
 from rankloom.tables.schema import POOL, WORDED, Field, Schema
 from rankloom.tables.sparse import stacks
-from rankloom.tables.values import EXACT_DIGITS, Items, items_of, values_of
+from rankloom.tables.values import Items, items_of, values_of
 from rankloom.text import Analyzer, fold, hash_text
 
 ID = Field(name="id", kind="code", columns=("id",), format=2)

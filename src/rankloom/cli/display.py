@@ -1,15 +1,17 @@
 """Results on stdout."""
 
+import json
 from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from rich.table import Table
 
-from rankloom._console import Terminal
+from rankloom._console import Terminal, notice
 
 if TYPE_CHECKING:
     from rankloom.search.hits import Hits
     from rankloom.search.models import Models
+    from rankloom.search.request import Request
 
 _SUMMARY_FIELDS = 3
 
@@ -40,6 +42,15 @@ def print_table(headings: Sequence[str], rows: Iterable[Sequence[str]], left: Se
     for row in rows:
         table.add_row(*row)
     _console().print(table)
+
+
+def print_answer(hits: "Hits", models: "Models", request: "Request", as_json: bool) -> None:
+    for message in hits.notices:
+        notice(message)
+    if as_json:
+        print(json.dumps(hits.to_dict(), ensure_ascii=False))
+    else:
+        print_hits(hits, models, request.offset, every_field=request.fields is not None)
 
 
 def print_hits(hits: "Hits", models: "Models", offset: int = 0, every_field: bool = False) -> None:

@@ -3,21 +3,16 @@
 import json
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, Any
+from typing import Annotated, Any
 
 from typer import Argument, Option
 
-from rankloom._console import notice
 from rankloom._errors import InputError
 from rankloom.cli import options
-from rankloom.cli.display import print_hits
+from rankloom.cli.display import print_answer
 from rankloom.cli.opening import any_store
 from rankloom.cli.request_flags import request_of
 from rankloom.search.request import OPTIONS, Request
-
-if TYPE_CHECKING:
-    from rankloom.search.hits import Hits
-    from rankloom.search.models import Models
 
 Fields = Annotated[str | None, Option(metavar="A,B", help="Return only these fields.")]
 AsJson = Annotated[bool, Option("--json", help="Print one JSON object.")]
@@ -50,7 +45,7 @@ def rank(
     k = ranking.MOST_HITS if k is None else k
     request = _request(text, k=k, offset=offset, context=context or None, fields=fields, explain=explain)
     with any_store(engine) as store, store.reading() as reader:
-        _show(ranking.rank(reader, request, listed), reader.commit.models, request, as_json)
+        print_answer(ranking.rank(reader, request, listed), reader.commit.models, request, as_json)
 
 
 def similar(
@@ -69,7 +64,7 @@ def similar(
 
     request = _request("", k=k, where=where, filters=filters, fields=fields)
     with any_store(engine) as store, store.reading() as reader:
-        _show(likeness.similar(reader, request, doc_id), reader.commit.models, request, as_json)
+        print_answer(likeness.similar(reader, request, doc_id), reader.commit.models, request, as_json)
 
 
 def _request(text: str, **flags: Any) -> Request:
@@ -84,12 +79,3 @@ def _hits_in(path: Path) -> object:
     while isinstance(given, dict) and "hits" in given:
         given = given["hits"]
     return given
-
-
-def _show(hits: "Hits", models: "Models", request: Request, as_json: bool) -> None:
-    for message in hits.notices:
-        notice(message)
-    if as_json:
-        print(json.dumps(hits.to_dict(), ensure_ascii=False))
-    else:
-        print_hits(hits, models, request.offset, every_field=request.fields is not None)

@@ -6,10 +6,10 @@ from typing import Annotated, Any
 
 import typer
 
-from rankloom._console import notice, stderr
+from rankloom._console import stderr
 from rankloom._errors import InputError
 from rankloom.cli import options
-from rankloom.cli.display import plain, print_hits, say
+from rankloom.cli.display import plain, print_answer, say
 from rankloom.cli.opening import any_store
 from rankloom.cli.request_flags import flag_for, request_of, with_request_flags
 from rankloom.search.request import OPTIONS
@@ -70,12 +70,7 @@ def search(
             return
         with store.reading() as reader:
             hits = answer(reader, request)
-    for message in hits.notices:
-        notice(message)
-    if as_json:
-        print(json.dumps(hits.to_dict(), ensure_ascii=False))
-    else:
-        print_hits(hits, reader.commit.models, request.offset, every_field=request.fields is not None)
+    print_answer(hits, reader.commit.models, request, as_json)
 
 
 def suggest(

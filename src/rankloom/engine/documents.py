@@ -17,7 +17,7 @@ def add_documents(store: Store[Models], docs: TableSource, encoding: str | None 
     if isinstance(docs, list | tuple) and not docs:
         return 0
     models = store.latest().models
-    table = read_documents(_listed(docs), models.settings, _columns(models), encoding)
+    table = read_documents(_listed(docs), models.settings, models.schema.columns, encoding)
     _notice_new_fields(table, store.add(table))
     return len(table)
 
@@ -26,7 +26,7 @@ def update_documents(store: Store[Models], docs: TableSource, encoding: str | No
     if isinstance(docs, list | tuple) and not docs:
         return 0
     models = store.latest().models
-    changes = Changes.read(_listed(docs), models.settings, _columns(models), encoding)
+    changes = Changes.read(_listed(docs), models.settings, models.schema.columns, encoding)
     _notice_new_fields(changes.table, store.update(changes.ids, changes.applied))
     return len(changes.ids)
 
@@ -38,14 +38,9 @@ def _listed(docs: TableSource) -> TableSource:
 
 
 def _notice_new_fields(table: Table, models: Indexer) -> None:
-    known = _columns(models)
-    unknown = (name for name in table.columns if name not in known)
+    unknown = (name for name in table.columns if name not in models.schema.columns)
     if new := [table.spellings[name] for name in unknown if table.text(name).count()]:
         notice(f"new fields are stored, but not searched until a refit: {', '.join(new[:20])}.")
-
-
-def _columns(models: Indexer) -> set[str]:
-    return {"id", *(column for field in models.schema.fields for column in field.columns)}
 
 
 def get_document(store: Store[Models], doc_id: str) -> dict[str, Any] | None:

@@ -8,6 +8,7 @@ import polars as pl
 from rankloom.labels.unranked import SORTED
 from rankloom.stores.journal import EVENT_COLUMNS, Journal
 from rankloom.stores.journal_tables import days_ago
+from rankloom.tables.cells import folded_text
 
 LISTED = 50
 MOST_COUNTED = 200_000  # distinct queries, rewordings, and searchers at one time
@@ -64,7 +65,7 @@ class _Tally:
 
 def _pages(logged: pl.DataFrame) -> pl.DataFrame:
     """Each page with a text, as a search of its own."""
-    text = pl.col("query").str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
+    text = folded_text(pl.col("query"))
     is_sorted = (pl.col("sources").list.first() == SORTED).fill_null(False)
     searcher = pl.coalesce("s" + pl.col("session_id"), "u" + pl.col("user_id"))
     # The log doesn't say how a page was sorted, so each sorted page is a view of its own.

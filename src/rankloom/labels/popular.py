@@ -4,14 +4,14 @@ from typing import NamedTuple
 
 import polars as pl
 
+from rankloom.tables.cells import folded_text
+
 FEWEST_SEARCHERS = 3
 MOST_QUERIES, MOST_CHARACTERS = 10_000, 100
 SEARCHER_COLUMNS = "user_id", "session_id"
 _DOCUMENTS_KEPT = 5
 
-_FOLDED = (
-    pl.col("query").str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ").str.strip_chars()
-)
+_FOLDED = folded_text(pl.col("query")).str.strip_chars()
 
 
 class PopularQuery(NamedTuple):

@@ -8,6 +8,7 @@ import polars as pl
 
 from rankloom.labels.caller_lists import CALLER_LIST
 from rankloom.tables import Table
+from rankloom.tables.cells import folded_text
 from rankloom.tables.schema import Field
 
 WHERE = "where"
@@ -60,11 +61,7 @@ def search_keys(table: Table, columns: Sequence[str]) -> pl.Series:
 
     def key(name: str) -> pl.Series:
         text = table.text(name).fill_null("")
-        return (
-            text
-            if name == WHERE
-            else text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
-        )
+        return text if name == WHERE else folded_text(text)
 
     return _joined([key(name) for name in columns])
 

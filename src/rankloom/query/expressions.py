@@ -14,9 +14,9 @@ from rankloom._errors import InputError
 from rankloom.query.syntax import MAX_CLAUSES, MAX_K, Atom, Form, error_at, read_form
 from rankloom.records import pooled_hashes, value_hashes
 from rankloom.tables import canonical
-from rankloom.tables.cells import FLAGS, ITEM_NUMBER, split_list
+from rankloom.tables.cells import EXACT_DIGITS, FLAGS, ITEM_NUMBER, split_list
 from rankloom.tables.schema import POOL, VALUED, Field, Schema
-from rankloom.tables.values import EXACT_DIGITS, value_asked
+from rankloom.tables.values import value_asked
 from rankloom.text import Analyzer, hash_text
 from rankloom.written_values import require_written
 

@@ -4,7 +4,7 @@ import ast
 import json
 import re
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import polars as pl
 import regex
@@ -21,6 +21,7 @@ PLACEHOLDERS = ["na", "n/a", "#n/a", "#nv", "nan", "nat", "null", "none", "-", "
 _CURRENCY = r"\p{Sc}|元|EUR|USD|GBP|CHF|CNY|RMB|PLN|SEK|NOK|DKK|zł|Kč|kr\.?|Ft|lei"
 NUMBER_SHAPE = rf"^([\d\WeE]|{_CURRENCY})+$"
 PLAIN_NUMBER = re.compile(r"-?[0-9]{1,15}(\.([0-9]{1,2}|[0-9]{4,}))?")  # It cannot be read in two ways.
+EXACT_DIGITS = 15  # of a float64
 ITEM_NUMBER = r"^-?(0|[1-9][0-9]{0,30})(\.[0-9]+|,[0-9]{1,2})?$"
 _POINT_DECIMAL = r"^[+-]?(\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})?(\.\d*)?([eE][+-]?\d+)?$"
 _COMMA_DECIMAL = r"^[+-]?(\d+|[1-9]\d{0,2}(\.\d{3})+)?(,\d*)?([eE][+-]?\d+)?$"
@@ -46,6 +47,8 @@ SEPARATORS = {"|": r"\|", ",": r"(?<!\\),|[，、]", ";": r"(?<!&#?\w{1,31});|�
 LEVELS = {">": r"-?>+|[›»＞→]|&gt;", "/": r"[/>]"}
 _SEPARATORS = {mark: regex.compile(pattern) for mark, pattern in SEPARATORS.items()}
 
+Texts = TypeVar("Texts", pl.Series, pl.Expr)
+
 
 class Ambiguous(Exception):
     """A column can be read in two ways."""
@@ -62,6 +65,11 @@ def as_text(column: pl.Series) -> pl.Series:
     if column.dtype == pl.List:
         return column.cast(pl.List(pl.String)).list.join(", ")
     return column.cast(pl.String)
+
+
+def folded_text(text: Texts) -> Texts:
+    """The form in which two queries are one: whatever their case, spacing or Unicode form."""
+    return text.str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")
 
 
 def without_placeholders(text: pl.Series) -> pl.Series:

@@ -49,7 +49,6 @@ _PLAIN_FLAGS = {"true", "false", "yes", "no", "是", "否"}  # Others, such as `
 _MIN_SHARE = 0.9
 _COUNTED_ROWS, _SAMPLE_ROWS = 20_000, 1000
 _SHORT = 40  # bytes of a category or an option
-_EXACT_DIGITS = 15  # of a float64
 
 _compiled = cache(regex.compile)
 
@@ -244,7 +243,7 @@ def _is_code(column: Column) -> bool:
     if column.share(r"^-?\d+$") > _MIN_SHARE:
         lengths = {len(cell.lstrip("-")) for cell in column.sample}
         is_barcode = len(lengths) == 1 and min(lengths) >= 12 and not column.is_named(_AMOUNT_NAME)
-        if is_long := (is_barcode or max(lengths) > _EXACT_DIGITS) and not column.is_named(_DATE_NAME):
+        if is_long := (is_barcode or max(lengths) > cells.EXACT_DIGITS) and not column.is_named(_DATE_NAME):
             column.advise("codes, digit for digit", "an amount", "number")
         return is_long
     return (

@@ -73,6 +73,11 @@ class Schema(BaseModel):
         return [field for field in self.fields if field.pooled]
 
     @cached_property
+    def columns(self) -> frozenset[str]:
+        """Those of every field, and `id`."""
+        return frozenset({"id", *(column for field in self.fields for column in field.columns)})
+
+    @cached_property
     def by_name(self) -> dict[str, Field]:
         return {field.name: field for field in self.fields}
 

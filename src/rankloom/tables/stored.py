@@ -24,7 +24,7 @@ def read_stored(
     read: Callable[[Iterator[dict[str, Any]]], Table],
 ) -> Table:
     """`read` makes a table of dicts, whose keys `our_name` turns into columns. Rows are named by id."""
-    known = {"id", *(column for field in schema.fields for column in field.columns)}
+    known = schema.columns
     numeric = {name for each in schema.fields if each.kind in ("number", "location") for name in each.columns}
     spellings: dict[str, str] = {}
     new_columns: set[str] = set()

@@ -102,12 +102,10 @@ class Table:
 
     def row_hashes(self, names: Sequence[str]) -> pl.Series:
         """A hash of each row's values in these columns, ignoring type, case, spacing and Unicode form."""
-
-        def folded(name: str) -> pl.Series:
-            text = self.text(name).str.normalize("NFKC").str.to_lowercase()
-            return text.str.replace_all(r"\s+", " ")
-
-        columns = [self.frame[name] if self.frame[name].dtype == pl.List else folded(name) for name in names]
+        columns = [
+            self.frame[name] if self.frame[name].dtype == pl.List else cells.folded_text(self.text(name))
+            for name in names
+        ]
         return pl.DataFrame(columns).hash_rows()
 
     def filled_text(self, name: str) -> pl.Series:

@@ -11,8 +11,6 @@ from rankloom.tables.markup import plain_text, plain_texts
 from rankloom.tables.schema import Field
 from rankloom.tables.table import Table
 
-EXACT_DIGITS = 15  # of a float64
-
 
 class Items(NamedTuple):
     texts: pl.Series

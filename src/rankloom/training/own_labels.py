@@ -21,12 +21,13 @@ from rankloom.stores.folder.store import FolderStore
 from rankloom.stores.journal import Journal
 from rankloom.stores.journal_tables import LOG_COLUMNS, click_log, write_table
 from rankloom.tables import Table, canonical
+from rankloom.tables.cells import folded_text
 from rankloom.tables.schema import Field
 from rankloom.text import hash_texts
 from rankloom.training.dataset import Dataset, load_dataset
 from rankloom.training.given_labels import IS_JUDGMENT, JUDGED, as_text, given_labels
 
-_WORDS = pl.col("query").str.normalize("NFKC").str.to_lowercase().str.replace_all(r"\s+", " ")  # as `folded`
+_WORDS = folded_text(pl.col("query"))  # as `folded`
 _PAIR = _WORDS.str.strip_chars(), pl.col("doc_id")
 _IS_RANKED_CLICK = (pl.col("clicked") > 0) & ~pl.col("source").is_in([*UNRANKED, PINNED])
 

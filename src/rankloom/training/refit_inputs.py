@@ -94,7 +94,7 @@ def _without_unusable_fields(table: Table, settings: Settings) -> tuple[Table, S
 
 def _with_old_renames(settings: Settings, old: Models) -> Settings:
     """Documents are stored under the user's names, so new settings still need the way from those to ours."""
-    stored = {"id", *(column for field in old.schema.fields for column in field.columns)}
+    stored = old.schema.columns
     taken = {canonical(theirs) for ours, theirs in settings.columns.items() if ours != "doc_id"}
     renames = old.settings.columns.items()
     kept = {ours: theirs for ours, theirs in renames if ours in stored and canonical(theirs) not in taken}

@@ -30,7 +30,7 @@ from rankloom._storage import load_tree, save_tree
 from rankloom.index.bm25 import saturate
 from rankloom.index.indexer import Indexer
 from rankloom.index.partition import Partition
-from rankloom.index.segment import field_bags, text_bags
+from rankloom.index.segment import Segment, field_bags, text_bags
 from rankloom.index.vocabulary import Vocabulary
 from rankloom.records import Records
 from rankloom.stores.opensearch.connection import Json
@@ -54,14 +54,13 @@ class Documents(NamedTuple):
     @classmethod
     def of(cls, table: Table, models: Indexer) -> "Documents":
         segment = models.segment_of(table, document_ids(table))
-        selected, fields = models.selected_rows(segment), utf8(list(stored_fields(table, models.schema)))
-        return cls(
-            segment.records,
-            segment.ids,
-            fields,
-            np.ones(len(table), bool) if selected is None else selected,
-            segment.vocabulary,
-        )
+        return cls.of_segment(segment, list(stored_fields(table, models.schema)), models)
+
+    @classmethod
+    def of_segment(cls, segment: Segment, fields: list[str], models: Indexer) -> "Documents":
+        selected = models.selected_rows(segment)
+        selected = np.ones(len(segment), bool) if selected is None else selected
+        return cls(segment.records, segment.ids, utf8(fields), selected, segment.vocabulary)
 
 
 class DocValues(NamedTuple):

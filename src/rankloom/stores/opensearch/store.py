@@ -19,7 +19,7 @@ from rankloom.stores.opensearch.connection import Connection
 from rankloom.stores.opensearch.files import Missing
 from rankloom.stores.opensearch.head import Head, HeadDocument
 from rankloom.stores.opensearch.journal import ClusterJournal
-from rankloom.stores.opensearch.mapping import Documents, texts_in, utf8
+from rankloom.stores.opensearch.mapping import Documents, texts_in
 from rankloom.stores.opensearch.outside import Outside
 from rankloom.stores.opensearch.published_index import PublishedIndex
 from rankloom.stores.opensearch.snapshot import ClusterSnapshot
@@ -162,9 +162,7 @@ class ClusterStore(Generic[M]):
 def _revised(models: Indexer, revisions: Sequence[Revision], old: Records) -> Documents:
     """The words that stay need no vocabulary, since their counts don't change."""
     segment = revised_segment(models, revisions, old)
-    fields, selected = utf8([as_stored(each.fields) for each in revisions]), models.selected_rows(segment)
-    selected = np.ones(len(segment), bool) if selected is None else selected
-    return Documents(segment.records, segment.ids, fields, selected, segment.vocabulary)
+    return Documents.of_segment(segment, [as_stored(each.fields) for each in revisions], models)
 
 
 def nothing_published(address: Address) -> InputError:
