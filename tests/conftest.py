@@ -1,10 +1,12 @@
 import gc
 import os
+import sys
 from pathlib import Path
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from rankloom import cli
 from rankloom._console import show_notices
 
 # Tests run side by side, and OpenMP's threads would spin on the cores that their fellows are waiting for.
@@ -41,3 +43,19 @@ def shop_engine(tmp_path_factory):
     folder = tmp_path_factory.mktemp("shop") / "shop.engine"
     rankloom.fit(shop.catalogue(), shop.pairs(), folder, config=shop.QUICK).close()
     return folder
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    """Runs the command line in this process, checks its exit status, and returns what it printed."""
+
+    def run(*words, status=0):
+        monkeypatch.setattr(sys, "argv", ["rankloom", *map(str, words)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stopped:
+            cli.main()
+        printed = capsys.readouterr()
+        assert stopped.value.code == status, printed.err
+        return printed
+
+    return run
