@@ -1,7 +1,4 @@
-"""Machine operations that Numba has no spelling for. LLVM lowers each to what the processor offers.
-
-Numba's cache does not notice edits here: touch the modules that use them, too.
-"""
+"""Machine operations that Numba has no spelling for. LLVM lowers each to what the processor offers."""
 
 from typing import Any
 
@@ -66,16 +63,16 @@ def count_below(typing_context: Any, table: Any, first: Any, value: Any) -> Any:
 
 
 @intrinsic
-def descend(typing_context: Any, bins: Any, steps: Any, start: Any, stop: Any, leaves: Any) -> Any:
-    """Take BLOCK rows through the `steps` of one tree, as `_predictor` describes, and fill `leaves`.
+def descend(typing_context: Any, bins: Any, steps: Any, start: Any, stop: Any, leaves: Any, rows: Any) -> Any:
+    """Take up to BLOCK `rows` through the `steps` of one tree, as `_predictor` describes, and fill `leaves`.
 
-    bins: uint8 (columns * BLOCK,); steps: uint32 (nodes, 4); leaves: uint8 (BLOCK,).
+    bins: int8 (columns * BLOCK,); steps: uint32 (nodes, 4); leaves: 8 bits (BLOCK,).
     """
 
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
-        bins_at, steps_at, first_step, end_step, leaves_at = arguments
+    def for_tiles(context: Any, builder: Any, arguments: Any, tiles: int) -> None:
+        bins_at, steps_at, first_step, end_step, leaves_at, _ = arguments
         octets = ir.VectorType(_I8, TILE)
-        reached = [cgutils.alloca_once_value(builder, octets(None)) for _ in range(BLOCK // TILE)]
+        reached = [cgutils.alloca_once_value(builder, octets(None)) for _ in range(tiles)]
         with cgutils.for_range(builder, end_step, start=first_step) as loop:
             step = _address(context, builder, steps, steps_at, builder.mul(loop.index, _I64(4)))
             offset, *repeated = (builder.load(builder.gep(step, [_I64(field)])) for field in range(4))
@@ -88,7 +85,7 @@ def descend(typing_context: Any, bins: Any, steps: Any, start: Any, stop: Any, l
                 leaf = builder.load(state)
                 row_bins = _load(builder, builder.gep(column, [_I64(TILE * tile)]), octets)
                 moves = builder.and_(
-                    builder.icmp_unsigned(">", row_bins, cut), builder.icmp_unsigned("==", leaf, here)
+                    builder.icmp_signed(">", row_bins, cut), builder.icmp_unsigned("==", leaf, here)
                 )
                 builder.store(builder.select(moves, right, leaf), state)
         for tile, state in enumerate(reached):
@@ -96,4 +93,10 @@ def descend(typing_context: Any, bins: Any, steps: Any, start: Any, stop: Any, l
                 builder, builder.load(state), _address(context, builder, leaves, leaves_at, _I64(TILE * tile))
             )
 
-    return types.void(bins, steps, types.int64, types.int64, leaves), generate
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
+        needed = builder.sdiv(builder.add(arguments[-1], _I64(TILE - 1)), _I64(TILE))
+        for tiles in range(1, BLOCK // TILE + 1):
+            with builder.if_then(builder.icmp_signed("==", needed, _I64(tiles))):
+                for_tiles(context, builder, arguments, tiles)
+
+    return types.void(bins, steps, types.int64, types.int64, leaves, types.int64), generate

@@ -12,7 +12,7 @@ more than 256 leaves are walked row by row instead. Both ways add the same value
 
 import numpy as np
 
-from rankloom._jit import kernel
+from rankloom._jit import inner_kernel, kernel
 from rankloom.ltr._intrinsics import BLOCK, TILE, descend
 from rankloom.ltr._paths import Nodes, walk
 from rankloom.ltr._ranks import rank_column, search_tables
@@ -20,6 +20,8 @@ from rankloom.ltr._ranks import rank_column, search_tables
 _MAX_LEAVES = 256
 _NAN_RANK = 255
 _CUTS = 254  # A feature with more thresholds than this is ranked in several columns.
+_SIGN = 0x80  # Ranks are stored from -128, since processors compare signed bytes in one step.
+_FEW_CUTS = 64  # Up to this many, comparing a column with each is quicker than a search for each row.
 _TREES_AT_ONCE = 8
 _MAX_COLUMNS = 1 << 16
 
@@ -62,11 +64,20 @@ def _vector_tables(forest: Nodes) -> tuple[np.ndarray, ...] | None:
 
     steps = np.empty((len(inner), 4), np.uint32)
     steps[:, 0] = (2 * column[test] + forest.missing_left[inner]) * BLOCK
-    steps[:, 1:] = np.column_stack([rank[test], leftmost[inner], leftmost[forest.right[inner]]]) * 0x01010101
+    steps[:, 1:] = (
+        np.column_stack([rank[test] ^ _SIGN, leftmost[inner], leftmost[forest.right[inner]]]) * 0x01010101
+    )
     step_offsets = np.concatenate([[0], np.cumsum(sizes // 2, dtype=np.int64)])
     leaves = np.flatnonzero(forest.feature < 0)
     values = forest.value[leaves[np.lexsort((leftmost[leaves], tree[leaves]))]]
-    return column_feature, search_tables(cuts), step_offsets, steps, values
+    return (
+        column_feature,
+        np.bincount(column, minlength=len(cuts)),
+        search_tables(cuts),
+        step_offsets,
+        steps,
+        values,
+    )
 
 
 def _leftmost_leaves(forest: Nodes) -> tuple[np.ndarray, np.ndarray]:
@@ -92,41 +103,80 @@ def _score_blocks(
     X: np.ndarray,
     base_score: float,
     column_feature: np.ndarray,
+    column_cuts: np.ndarray,
     tables: np.ndarray,
     step_offsets: np.ndarray,
     steps: np.ndarray,
     values: np.ndarray,
     scores: np.ndarray,
 ) -> None:
-    """X: float32 (rows, features); column_feature: int64 (columns,); tables: from `search_tables`;
-    step_offsets: int64 (trees + 1,); steps: uint32 (inner nodes, 4); values: float64 (leaves,).
+    """X: float32 (rows, features); column_feature, column_cuts: int64 (columns,); tables: from
+    `search_tables`; step_offsets: int64 (trees + 1,); steps: uint32 (inner nodes, 4);
+    values: float64 (leaves,).
     """
     n_trees = len(step_offsets) - 1
     memory = np.empty((_TREES_AT_ONCE + 2 * len(tables) + 1) * BLOCK, np.uint8)
     aligned = memory[-np.int64(memory.ctypes.data) % TILE :]
     leaves, ranks = aligned[: _TREES_AT_ONCE * BLOCK], aligned[_TREES_AT_ONCE * BLOCK :]
-    first_leaf = np.empty(_TREES_AT_ONCE, np.uint64)
+    first_leaf, values_of_rows = np.empty(_TREES_AT_ONCE, np.uint64), np.zeros(BLOCK, np.float32)
+    counts = np.empty(BLOCK, np.int32)
     for start in range(0, len(X), BLOCK):
         block, totals = X[start : start + BLOCK], scores[start : start + BLOCK]
         for column in range(len(tables)):
             # Two copies: NaN ranks above every cut in the first, and below in the second.
             nan_right, nan_left = ranks[2 * column * BLOCK :], ranks[(2 * column + 1) * BLOCK :]
-            rank_column(block, column_feature[column], tables[column], np.int64(_NAN_RANK), nan_right)
-            for row in range(BLOCK):
-                nan_left[row] = nan_right[row] * (nan_right[row] != _NAN_RANK)
+            feature, cuts = column_feature[column], column_cuts[column]
+            if cuts <= _FEW_CUTS:
+                _rank_among_few(block, feature, tables[column, 16:], cuts, values_of_rows, counts, nan_right)
+            else:
+                rank_column(block, feature, tables[column], np.int64(_NAN_RANK), nan_right)
+            _signed(nan_right, nan_left)
         for row in range(len(totals)):
             totals[row] = base_score
         for first in range(0, n_trees, _TREES_AT_ONCE):
             count = min(_TREES_AT_ONCE, n_trees - first)
             for k in range(count):
-                descend(
-                    ranks, steps, step_offsets[first + k], step_offsets[first + k + 1], leaves[k * BLOCK :]
-                )
+                begin, end = step_offsets[first + k], step_offsets[first + k + 1]
+                descend(ranks, steps, begin, end, leaves[k * BLOCK :], len(block))
                 first_leaf[k] = step_offsets[first + k] + first + k  # A tree has one more leaf than steps.
             if count == _TREES_AT_ONCE:
                 _add_leaves(values, first_leaf, leaves, _TREES_AT_ONCE, totals)
             else:
                 _add_leaves(values, first_leaf, leaves, count, totals)
+
+
+@inner_kernel
+def _rank_among_few(
+    X: np.ndarray,
+    feature: int,
+    cuts: np.ndarray,
+    count: int,
+    values: np.ndarray,
+    counts: np.ndarray,
+    ranks: np.ndarray,
+) -> None:
+    """As `rank_column`, for the first `count` cuts, after which come infinities. The next two are scratch."""
+    rows = np.uint64(-(-len(X) // 32) * 32)  # whole vectors
+    for row in range(np.uint64(len(X))):
+        values[row] = X[row, np.uint64(feature)]
+    for row in range(rows):
+        counts[row] = _NAN_RANK * (values[row] != values[row])
+    for at in range(0, count, 4):
+        first, second, third, fourth = cuts[at], cuts[at + 1], cuts[at + 2], cuts[at + 3]
+        for row in range(rows):
+            value = values[row]
+            counts[row] += (first < value) + (second < value) + (third < value) + (fourth < value)
+    for row in range(rows):
+        ranks[row] = counts[row]
+
+
+@inner_kernel
+def _signed(nan_right: np.ndarray, nan_left: np.ndarray) -> None:
+    """nan_right (BLOCK or more,) holds ranks. Both get them in the form that `descend` compares."""
+    for row in range(BLOCK):
+        nan_left[row] = nan_right[row] * (nan_right[row] != _NAN_RANK) ^ _SIGN
+    for row in range(BLOCK):
+        nan_right[row] ^= _SIGN
 
 
 @kernel(inline="always")
