@@ -20,6 +20,7 @@ from rankloom.server.guard import Guard
 from rankloom.server.metrics import Metrics
 from rankloom.server.options import Options
 from rankloom.server.service import Service
+from rankloom.server.shortcut import Shortcut
 
 _DESCRIPTION = (
     "Bodies are JSON. Where the server has keys, send one as `Authorization: Bearer KEY`. "
@@ -49,6 +50,9 @@ def create_app(source: str | Path, options: Options | None = None) -> FastAPI:
         exception_handlers={InputError: _refused, OSError: _failed, RequestValidationError: _malformed},
     )
     app.state.service, app.state.options = service, options
+    app.add_middleware(
+        Shortcut, service=service, routes=routes.searching.routes, handlers=app.exception_handlers
+    )
     app.add_middleware(Guard, options=options, metrics=metrics)
     app.include_router(routes.searching)
     app.include_router(routes.public)

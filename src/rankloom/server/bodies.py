@@ -21,6 +21,7 @@ from rankloom.stores.journal import EVENT_COLUMNS, EventKind, context_text
 
 MOST_EVENTS = 1_000
 _MOST_CONTEXT_KEYS, _MOST_CONTEXT_CHARACTERS = 100, 100_000
+_LIGHT_HITS, _LIGHT_CHARACTERS = 100, 1_000
 _NAMES_FOR_KIND = "kind", "type", "event", "event_type", "action", "action_name"
 
 
@@ -91,6 +92,11 @@ class Logged(Body):
 
 
 class SearchBody(_ForSearch, Logged):
+    def is_light(self) -> bool:
+        """Whether it asks for so little that other requests may as well wait for it."""
+        is_shallow = self.offset + self.k <= _LIGHT_HITS and not self.explain
+        return is_shallow and len(self.model_dump_json(exclude_unset=True)) <= _LIGHT_CHARACTERS
+
     def request(self) -> Request:
         return Request(self.query, **{name: getattr(self, name) for name in _OPTIONS})
 

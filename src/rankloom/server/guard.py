@@ -3,6 +3,7 @@
 import asyncio
 import time
 from contextlib import suppress
+from functools import lru_cache
 from urllib.parse import urlsplit
 
 import pydantic_core
@@ -11,7 +12,7 @@ from fastapi import HTTPException
 from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import ClientDisconnect, Request
+from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rankloom.server.access import check_key
@@ -22,6 +23,7 @@ MOST_BYTES, MOST_DOCUMENT_BYTES = 1 << 20, 16 << 20
 MOST_IN_FLIGHT = 1_000
 _BODY_SECONDS = 60
 _PARSED_IN_PLACE_BYTES = 1 << 16
+_NO_SNIFFING = b"x-content-type-options", b"nosniff"
 
 # Any other path needs the admin key, so that a new route is closed unless it is named here.
 _OPEN = {"/", "/health", "/docs", "/openapi.json", "/favicon.ico", "/instantsearch-client.js"}
@@ -48,7 +50,8 @@ class Guard:
             nonlocal status
             if message["type"] == "http.response.start":
                 status = message["status"]
-                MutableHeaders(scope=message).setdefault("X-Content-Type-Options", "nosniff")
+                if _NO_SNIFFING not in (headers := message.get("headers", ())):
+                    message["headers"] = [*headers, _NO_SNIFFING]
             await send(message)
 
         try:
@@ -60,8 +63,8 @@ class Guard:
             route = getattr(
                 scope.get("route"), "path", scope["path"] if scope["path"] in _PUBLIC else "other"
             )
-            self._metrics.requests.labels(route, status).inc()
-            self._metrics.request_seconds.labels(route).observe(time.perf_counter() - started)
+            self._metrics.requests(route, status).inc()
+            self._metrics.request_seconds(route).observe(time.perf_counter() - started)
 
     async def _respond(self, scope: Scope, receive: Receive, send: Send) -> None:
         """Refusals are sent from inside the CORS middleware, so that a page can read their cause."""
@@ -78,7 +81,7 @@ class Guard:
         elif path not in _OPEN and not path.startswith(_OPEN_FOLDER):
             check_key(self._keys, headers, "public" if path in _PUBLIC else "admin")
         if scope["method"] in ("POST", "PUT", "PATCH", "DELETE"):
-            receive = await _checked_body(scope, receive)
+            receive = await _checked_body(scope, headers, receive)
         if self._in_flight >= MOST_IN_FLIGHT:
             message = f"{MOST_IN_FLIGHT:,} requests are waiting, which is the limit. Try again shortly."
             raise HTTPException(429, message, {"Retry-After": "1"})
@@ -99,6 +102,7 @@ def _check_local(headers: Headers) -> None:
         raise HTTPException(403, f"The Origin {origin[:100]!r} is foreign. {remedy}")
 
 
+@lru_cache(16)
 def _loopback_port(origin: str) -> int | None:
     with suppress(ValueError):
         parts = urlsplit(origin)
@@ -108,27 +112,27 @@ def _loopback_port(origin: str) -> int | None:
     return None
 
 
-async def _checked_body(scope: Scope, receive: Receive) -> Receive:
+async def _checked_body(scope: Scope, headers: Headers, receive: Receive) -> Receive:
     """Read the body, and return a `receive` that replays it as JSON, whatever type it claimed."""
-    request, body = Request(scope, receive), bytearray()
+    body, has_more = bytearray(), True
     limit = MOST_DOCUMENT_BYTES if scope["path"] in ("/documents", "/rules") else MOST_BYTES
-    too_large = HTTPException(
-        413, f"The body is too large: the limit is {limit >> 20} MB. Send less at once."
-    )
-    if int(request.headers.get("content-length", 0)) > limit:
-        raise too_large
+    size = int(headers.get("content-length", 0))
     try:
         async with asyncio.timeout(_BODY_SECONDS):
-            async for chunk in request.stream():
-                body += chunk
-                if len(body) > limit:
-                    raise too_large
+            while has_more and size <= limit:
+                if (message := await receive())["type"] == "http.disconnect":
+                    raise ClientDisconnect
+                body += message.get("body", b"")
+                size, has_more = len(body), message.get("more_body", False)
     except TimeoutError:
         raise HTTPException(408, f"The body did not arrive within {_BODY_SECONDS} seconds.") from None
+    if size > limit:
+        raise HTTPException(413, f"The body is too large: the limit is {limit >> 20} MB. Send less at once.")
     content = bytes(body).removeprefix(b"\xef\xbb\xbf")
     if content:
         is_small = len(content) <= _PARSED_IN_PLACE_BYTES
-        request.state.json = _parsed(content) if is_small else await to_thread.run_sync(_parsed, content)
+        parsed = _parsed(content) if is_small else await to_thread.run_sync(_parsed, content)
+        scope.setdefault("state", {})["json"] = parsed
         MutableHeaders(scope=scope)["content-type"] = "application/json"
     waiting: list[Message] = [{"type": "http.request", "body": content}]
 

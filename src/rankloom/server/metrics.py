@@ -1,6 +1,7 @@
 """Prometheus metrics. Workers keep theirs in shared files, so that any one of them can report for all."""
 
 import os
+from functools import cache
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, generate_latest
 from prometheus_client.multiprocess import MultiProcessCollector
@@ -19,11 +20,12 @@ class Metrics:
             buckets = [round(each, 6) for each in _SECONDS]
             return Histogram(f"rankloom_{name}", meaning, [label], registry=self._registry, buckets=buckets)
 
-        self.requests = counter("requests", "Requests answered.", "route", "status")
-        self.request_seconds = histogram(
-            "request_seconds", "From a request's headers to its answer.", "route"
+        # These three take their labels' values, and give the metric.
+        self.requests = cache(counter("requests", "Requests answered.", "route", "status").labels)
+        self.request_seconds = cache(
+            histogram("request_seconds", "From a request's headers to its answer.", "route").labels
         )
-        self.stage_seconds = histogram("stage_seconds", "Each stage of a search.", "stage")
+        self.stage_seconds = cache(histogram("stage_seconds", "Each stage of a search.", "stage").labels)
         self.empty_searches = counter("empty_searches", "Searches that found nothing.")
         self.clicks = counter("clicks", "Clicks, carts and purchases recorded, without repeats.")
         self.log_failures = counter("log_failures", "Searches that were answered but could not be logged.")

@@ -1,5 +1,6 @@
 """The HTTP API. See docs/running/serving.md."""
 
+import asyncio
 from itertools import chain
 from typing import Annotated, Any
 
@@ -12,7 +13,6 @@ from rankloom._errors import InputError
 from rankloom.search.similar import UnknownDocument
 from rankloom.server.access import ADMIN, PUBLIC, Caller, Served
 from rankloom.server.bodies import Events, RankBody, Results, SearchBody, SimilarBody
-from rankloom.server.direct_route import DirectRoute
 from rankloom.stores import journal_tables
 from rankloom.tables.spreadsheets import as_csv
 
@@ -27,15 +27,20 @@ _TAKES_DOCUMENTS = {
 
 keyless = APIRouter()
 public = APIRouter(dependencies=[PUBLIC])
-searching = APIRouter(dependencies=[PUBLIC], route_class=DirectRoute)
+searching = APIRouter(dependencies=[PUBLIC])  # `Shortcut` calls these
 admin = APIRouter(dependencies=[ADMIN])
 
 
 @searching.post("/search", response_model=Results)
 async def search(body: SearchBody, served: Served, role: Caller) -> Response:
     """The best hits for a query. The search is in the log by the time it is answered."""
-    hits = await to_thread.run_sync(served.search, body, role, limiter=served.searching)
-    return _json(hits.to_dict())
+    if served.folder_store is None or not body.is_light():
+        return _json(
+            (await to_thread.run_sync(served.search, body, role, limiter=served.searching)).to_dict()
+        )
+    # Threads would only take turns with the GIL, at a cost of a third of such a search.
+    await asyncio.sleep(0)  # The requests that came with this one now count as waiting.
+    return _json(served.search(body, role).to_dict())
 
 
 @searching.post("/rank", response_model=Results)

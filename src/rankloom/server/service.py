@@ -2,9 +2,9 @@
 
 import json
 import random
+import secrets
 import threading
 import time
-import uuid
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -120,7 +120,7 @@ class Service:
         listed: str | None = None,
     ) -> Hits:
         """`unranked` is what the log calls the source of each hit, where relevance did not order the page."""
-        started, search_id = time.perf_counter(), uuid.uuid4().hex
+        started, search_id = time.perf_counter(), secrets.token_hex(16)
         with self.store.reading() as reader:
             context, recent = split_context(request.context, reader.commit.models)
             recent = self._session_clicks(body) if recent is None else recent
@@ -128,7 +128,7 @@ class Service:
             def ask(variant: Reader[Models], asked: Request) -> Hits:
                 hits = respond(_seen_by(role, variant), with_recent(asked, recent, variant.commit.models))
                 for step, seconds in hits._seconds.items():
-                    self.metrics.stage_seconds.labels(step).observe(seconds)
+                    self.metrics.stage_seconds(step).observe(seconds)
                 return hits
 
             if not (body.log and self.options.logging):
@@ -164,7 +164,7 @@ class Service:
             hits = replace(hits, _receipt=receipt_for(record, self._secret))
         elif not self._log(record):
             hits = replace(hits, notices=(*hits.notices, "this search could not be logged."))
-        self.metrics.stage_seconds.labels("log").observe(time.perf_counter() - answered)
+        self.metrics.stage_seconds("log").observe(time.perf_counter() - answered)
         return self._counted(hits)
 
     def _session_clicks(self, body: Logged) -> list[str]:

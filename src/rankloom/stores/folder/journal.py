@@ -66,8 +66,13 @@ _EVENTS = ", ".join(
     for table in EVENT_COLUMNS.values()
 )
 _COLUMNS = ", ".join(f'"{name}"' for name in SAVED_SEARCH_FIELDS)
+_INSERT_SEARCH = (
+    f"INSERT OR IGNORE INTO searches ({_COLUMNS}) VALUES ({','.join('?' * len(SAVED_SEARCH_FIELDS))})"
+)
 _LISTS = "doc_ids", "sources", *EVENT_COLUMNS.values()  # stored as JSON
 _AS_STORED = {**SEARCHES, **dict.fromkeys(_LISTS, pl.String()), "explored": pl.Int8(), "number": pl.Int64()}
+_UNSYNCED = "PRAGMA synchronous = NORMAL"  # how a connection is left between uses
+_as_json = json.JSONEncoder(ensure_ascii=False, separators=(",", ":")).encode
 _FRAME_SEARCHES = 20_000
 _PRUNED_AT_ONCE = 500  # Logging waits for one such batch at most.
 _LOCK_TIMEOUT_SECONDS = 10
@@ -83,11 +88,10 @@ class JournalFile:
         self._pool = ConnectionPool(self._connect)
 
     def record_search(self, search: LoggedSearch) -> None:
-        row = search._replace(doc_ids=_as_json(search.doc_ids), sources=_as_json(search.sources))
-        with self._writing(synced=False) as connection:
-            connection.execute(
-                f"INSERT OR IGNORE INTO searches ({_COLUMNS}) VALUES ({','.join('?' * len(row))})", row
-            )
+        """One statement, and so one transaction. It survives a killed process but perhaps not a power cut."""
+        row = search._replace(doc_ids=_as_json(list(search.doc_ids)), sources=_as_json(list(search.sources)))
+        with self._write_lock, self._connected() as connection:
+            _execute_when_free(connection, _INSERT_SEARCH, row)
 
     def shown(self, search_ids: Sequence[str]) -> dict[str, list[str]]:
         marks = ",".join("?" * len(search_ids))
@@ -209,9 +213,13 @@ class JournalFile:
         """One transaction. Unless `synced`, it survives a killed process but perhaps not a power cut."""
         with self._write_lock, self._connected() as connection:
             connection.execute(f"PRAGMA synchronous = {'FULL' if synced else 'NORMAL'}")
-            _execute_when_free(connection, "BEGIN IMMEDIATE")
-            yield connection
-            connection.execute("COMMIT")
+            try:
+                _execute_when_free(connection, "BEGIN IMMEDIATE")
+                yield connection
+                connection.execute("COMMIT")
+            finally:
+                connection.rollback()
+                connection.execute(_UNSYNCED)
 
     @contextmanager
     def _connected(self) -> Iterator[sqlite3.Connection]:
@@ -236,6 +244,7 @@ class JournalFile:
             refuse_newer(self._folder / JOURNAL, version, FORMAT_VERSION)
             if not _execute_when_free(connection, _HAS_ADDITIONS):
                 self._create_tables(connection)
+            connection.execute(_UNSYNCED)
         except BaseException:
             connection.close()
             raise
@@ -271,7 +280,3 @@ def _execute_when_free(
 def _conditions(candidates: dict[str, Any]) -> tuple[str, list[Any]]:
     given = {condition: value for condition, value in candidates.items() if value is not None}
     return "".join(f" AND {condition}" for condition in given), list(given.values())
-
-
-def _as_json(texts: Sequence[str]) -> str:
-    return json.dumps(list(texts), ensure_ascii=False, separators=(",", ":"))
