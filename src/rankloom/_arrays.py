@@ -1,11 +1,14 @@
 """Rows of unequal length, such as each query's terms or candidates, and the few operations on them."""
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from rankloom._jit import inner_kernel, kernel, small_kernel
+from rankloom._jit import inner_kernel, kernel, prefetch, small_kernel
+
+AT_ONCE = 8
+T = TypeVar("T")
 
 
 class Ragged(NamedTuple):
@@ -91,7 +94,12 @@ class Ragged(NamedTuple):
     def best(self, scores: np.ndarray, k: int | None = None) -> "Ragged":
         """Each row's indices into `values`, highest score first, earlier first in a tie; at most `k`."""
         limit = len(scores) if k is None else int(k)
-        return Ragged(*_best(np.ascontiguousarray(scores, float), self.offsets, limit))
+        return Ragged(*best_places(np.ascontiguousarray(scores, float), self.offsets, limit))
+
+
+def in_eights(columns: Sequence[T]) -> tuple[T, ...]:
+    """Up to `AT_ONCE` arrays, and the first again to fill up: Numba compiles anew for each size of tuple."""
+    return (*columns, *[columns[0]] * (AT_ONCE - len(columns)))
 
 
 def unit_rows(vectors: np.ndarray) -> np.ndarray:
@@ -139,7 +147,7 @@ def _interleave(values: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np
 
 
 @small_kernel
-def _best(scores: np.ndarray, offsets: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
+def best_places(scores: np.ndarray, offsets: np.ndarray, k: int) -> tuple[np.ndarray, np.ndarray]:
     """scores (n,), offsets (rows + 1,) -> at most k indices into scores for each row, and their offsets."""
     best, ends = np.empty(len(scores), np.int64), np.zeros(len(offsets), np.int64)
     for row in range(len(offsets) - 1):
@@ -192,6 +200,20 @@ def _take(values: np.ndarray, offsets: np.ndarray, rows: np.ndarray) -> tuple[np
     return taken, ends
 
 
+@inner_kernel
+def fetch_rows(values: np.ndarray, offsets: np.ndarray, rows: np.ndarray, start: int, end: int) -> int:
+    """Start loading rows[start:end] of a large ragged array all at once. Returns their total length."""
+    for at in range(start, end):
+        prefetch(offsets, rows[at])
+    total, step = 0, 64 // values.itemsize
+    for at in range(start, end):
+        first, last = offsets[rows[at]], offsets[rows[at] + 1]
+        for line in range(4):  # As many for each, so that no branch waits for the offsets.
+            prefetch(values, min(first + line * step, last))
+        total += last - first
+    return total
+
+
 @kernel
 def empty_slots(size: int) -> np.ndarray:
     """A hash table with room for `size` keys: (a power of two,) int64 indices, -1 where free."""
@@ -201,7 +223,7 @@ def empty_slots(size: int) -> np.ndarray:
     return np.full(capacity, -1, np.int64)
 
 
-@kernel(inline="always")
+@inner_kernel
 def slot_of(slots: np.ndarray, keys: np.ndarray, key: np.uint64) -> np.uint64:
     """The slot that holds the index of `key` in keys (n,) uint64, or the free one where it would go."""
     mask = np.uint64(len(slots) - 1)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -17,12 +16,12 @@ from rankloom.text import Analyzer, hash_text, hash_texts
 from rankloom.text.analyzer import SeenWords
 from rankloom.text.hashing import hash_rows, salted
 from rankloom.text.names import names_of
-from rankloom.text.ngrams import code_points, search_terms
+from rankloom.text.ngrams import search_terms
 from rankloom.text.words import ITEM_BREAK
 from rankloom.written_values import value_key, written_values
 
 
-@dataclass(frozen=True)
+@dataclass
 class Records:
     keys: np.ndarray  # (n,) uint64 hash of a document's id, or of a query's words
     spelling: Ragged  # code points of the title
@@ -36,7 +35,7 @@ class Records:
     # hash of each one's field name; and `value_fields`, which is that for each of `values[POOL]`.
     keyed: dict[str, Ragged] = field(default_factory=dict)
     names: dict[str, Ragged] = field(default_factory=dict)  # of documents: see `text.names`
-    texts: dict[str, Ragged] = field(default_factory=dict)  # of queries: the code points that were typed
+    texts: dict[str, np.ndarray] = field(default_factory=dict)  # of queries: (n,) the strings that were typed
     written: dict[str, Ragged] = field(default_factory=dict)  # of documents: see `written_values`
     # Of queries, and never saved: an array or a `Ragged` for each thing that came with them, such as a list
     # to rank or the searcher's session.
@@ -168,21 +167,13 @@ def analyze_queries(
 ) -> Records:
     """`context` has a row for each text. It may lack any of the `fields`."""
     tokens, spelling = analyzer.analyze(texts)
-    keys = hash_rows(*spelling)
-    typed = Ragged.from_lengths(code_points("".join(texts)), list(map(len, texts)))
-    return Records(
-        keys,
-        spelling,
-        {"query": tokens},
-        texts={"query": typed},
-        **_typed_columns(context, fields, len(texts)),
-    )
+    typed = _typed_columns(context, fields, len(texts)) if fields else {}
+    as_typed = {"query": np.fromiter(texts, object, len(texts))}
+    return Records(hash_rows(*spelling), spelling, {"query": tokens}, texts=as_typed, **typed)
 
 
 def query_texts(queries: Records) -> list[str]:
-    characters, offsets = queries.texts["query"]
-    joined = characters.tobytes().decode("utf-32-le", "surrogatepass")
-    return [joined[start:end] for start, end in pairwise(offsets.tolist())]
+    return queries.texts["query"].tolist()
 
 
 def _names(table: Table, schema: Schema, ids: list[str]) -> dict[str, Ragged]:
@@ -225,7 +216,8 @@ def _typed_columns(table: Table | None, fields: Sequence[Field], count: int) -> 
         if each.kind in VALUED:
             typed["values"][name] = _values(given, each, count)
         if each.kind in ("number", "date", "boolean"):
-            typed["numbers"][name] = numbers_of(given, each) if given else np.full(count, np.nan)
+            numbers = numbers_of(given, each) if given else np.full(count, np.nan)
+            typed["numbers"][name] = np.require(numbers, float, ["C", "W"])  # one type, to Numba
         elif each.kind == "location":
             typed["locations"][name] = (
                 given.locations(*each.columns) if given else np.full((count, 2), np.nan)

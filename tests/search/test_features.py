@@ -10,23 +10,25 @@ from hypothesis import strategies as st
 
 import rankloom
 from rankloom._arrays import Ragged
+from rankloom.index.postings import find_hashes
 from rankloom.records import analyze_documents, analyze_queries
-from rankloom.search import features
+from rankloom.search import features, shares
 from rankloom.search.features.context import distance_km
 from rankloom.search.features.feature import GAP, Feature
-from rankloom.search.field_match import BM25, FILLED, LENGTH, LONGEST_RUN, match_fields
+from rankloom.search.field_match import BM25, FILLED, LENGTH, LONGEST_RUN, MEASURES, match_fields
 from rankloom.search.past_searches import PastSearches
-from rankloom.search.queries import Queries
+from rankloom.search.queries import Queries, term_for_all
 from rankloom.search.rewriting.forms import STRENGTHS, Form, QueryWord
-from rankloom.search.shares import covered_shares, exact_shares
+from rankloom.search.sources.keywords import form_weights
 from rankloom.tables import read_table
 from rankloom.tables.schema import infer_schema
 from rankloom.text import Analyzer
-from rankloom.text.ngrams import search_terms
+from rankloom.text.ngrams import search_terms, word_grams
 from rankloom.text.words import ITEM_BREAK
 
 ANALYZER = Analyzer("none")
-words = st.lists(st.sampled_from("abcde"), min_size=1, max_size=6)
+NO_RATES = np.zeros(0, np.uint64), np.zeros(1, np.float32)
+words = st.lists(st.sampled_from("abcde"), min_size=1, max_size=12)
 
 
 def queries_of(*texts):
@@ -59,13 +61,14 @@ def slow_match(query, items, average_length):
     )
 
 
-def matched(queries, idf, field, rows):
-    """BM25, pairs, longest run, filled, length and coverage of each candidate, and the bits that it has."""
-    (measures,), found = match_fields(queries.forms, idf[None], [field], rows, [4.0])
-    weights = np.array([queries.is_word, ~queries.is_word], np.float32)
-    coverage, phrase = covered_shares(found, weights, rows.offsets, queries.grams.offsets)[:2]
+def matched(queries, idf, field, rows, necessity=NO_RATES):
+    """BM25, pairs, longest run, filled, length and coverage of each candidate, and all of `word_shares`."""
+    measures, found = match_fields(queries.forms, idf[None], [field], rows, [4.0])
+    asked = queries.grams[:], queries.is_word, idf[None], necessity, queries.tokens.offsets, queries.costs
+    result = shares.word_shares(measures, found, 0, rows.offsets, *asked)
+    own, (coverage, phrase) = result[shares.FIELDS :], result[shares.FIELDS + MEASURES :][:2]
     pairs = np.rint(np.nan_to_num(phrase) * queries.grams.sums(~queries.is_word)[rows.owners])
-    return np.column_stack([measures[BM25], pairs, *measures[[LONGEST_RUN, FILLED, LENGTH]], coverage]), found
+    return np.column_stack([own[BM25], pairs, *own[[LONGEST_RUN, FILLED, LENGTH]], coverage]), result
 
 
 @given(st.lists(words, min_size=1, max_size=3), st.lists(st.lists(words, max_size=3), min_size=1, max_size=4))
@@ -73,33 +76,78 @@ def test_field_matching_equals_its_definition(asked, documents):
     queries = queries_of(*map(" ".join, asked))
     field = ANALYZER.analyze([ITEM_BREAK.join(map(" ".join, items)) for items in documents]).tokens
     rows = Ragged.from_lengths(np.tile(np.arange(len(documents)), len(asked)), [len(documents)] * len(asked))
-    fast, _ = matched(queries, queries.is_term * 1.0, field, rows)
+    fast, result = matched(queries, queries.is_term * 1.0, field, rows)
+    lengths = [len(query) for query in asked for _ in documents]
+    np.testing.assert_allclose(
+        result[[shares.QUERY_LENGTH, shares.RUN_OF_QUERY, shares.RUN_OF_TITLE]],
+        [lengths, fast[:, 2] / lengths, fast[:, 2] / np.maximum(fast[:, 4], 1)],
+        rtol=1e-5,
+    )
     np.testing.assert_allclose(
         fast, [slow_match(query, items, 4.0) for query in asked for items in documents], rtol=1e-5
     )
+
+
+@given(words, st.lists(st.lists(words, min_size=10, max_size=10), min_size=1, max_size=2))
+def test_many_fields_are_matched_as_each_alone_and_needed_grams_weigh_more(asked, documents):
+    queries, rows = (
+        queries_of(" ".join(asked)),
+        Ragged.from_lengths(np.arange(len(documents)), [len(documents)]),
+    )
+    fields = [ANALYZER.analyze(list(map(" ".join, texts))).tokens for texts in zip(*documents, strict=True)]
+    grams, idf = queries.grams.values, np.arange(1.0, 11)[:, None] * queries.is_term
+    rates = np.linspace(0.1, 1, len(grams) + 1, dtype=np.float32)
+    necessity, matches = (np.sort(grams), rates), match_fields(queries.forms, idf, fields, rows, [4.0] * 10)
+    own = queries.grams[:], queries.is_word, idf, necessity, queries.tokens.offsets, queries.costs
+    result = shares.word_shares(*matches, 0, rows.offsets, *own)[shares.FIELDS :]
+    by_field = result.reshape(11, shares.OF_A_FIELD, -1)
+    for at, field in enumerate(fields):
+        _, alone = matched(queries, idf[at], field, rows)
+        np.testing.assert_allclose(by_field[at, :-1], alone[shares.FIELDS :][: MEASURES + 2], rtol=1e-5)
+    weights = rates[np.sort(grams).searchsorted(grams)] ** 2
+    for row in rows.values:
+        is_held = np.isin(grams, np.concatenate([word_grams(field).row(row) for field in fields]))
+        assert by_field[-1, -1, row] == pytest.approx(weights[is_held].sum() / weights.sum(), rel=1e-5)
 
 
 # Another word for a, two words for b, and one word for c and d together.
 OTHER_FORMS = {"x": ("a", 3), "y z": ("b", 2), "w": ("c d", 1)}
 
 
-@given(st.lists(st.lists(st.sampled_from("abcdwxyz"), min_size=1, max_size=8), min_size=1, max_size=4))
-def test_matching_other_forms_equals_matching_a_translated_text(documents):
+def with_other_forms():
     words = [
         QueryWord("a", [form("a"), form("x", 3)]),
         QueryWord("b", [form("b"), form("y z", 2)]),
         QueryWord("c", [form("c")], [form("w", 1)]),
         QueryWord("d", [form("d")]),
     ]
-    queries = Queries.of(
+    return Queries.of(
         analyze_queries(["e", "a b c d"], None, (), ANALYZER), [[QueryWord("e", [form("e")])], words]
     )
+
+
+@given(st.lists(st.floats(0.1, 9), min_size=11, max_size=11))
+def test_another_form_weighs_no_more_than_the_words_that_it_stands_for(idf):
+    queries = with_other_forms()
+    (terms, offsets), meanings, _ = queries.forms
+    weights = form_weights(np.array([idf]), offsets, meanings, queries.is_term, queries.grams.offsets)
+    place = {text: terms.tolist().index(term_for_all(form(text).tokens)) for text in [*"abcde", *OTHER_FORMS]}
+    expected = np.zeros(len(terms))
+    for text, at in place.items():
+        meant, cost = OTHER_FORMS.get(text, (text, 0))
+        expected[at] = min(idf[at], sum(idf[place[each]] for each in meant.split())) * STRENGTHS[cost]
+    np.testing.assert_allclose(weights, expected)
+
+
+@given(st.lists(st.lists(st.sampled_from("abcdwxyz"), min_size=1, max_size=8), min_size=1, max_size=4))
+def test_matching_other_forms_equals_matching_a_translated_text(documents):
+    queries = with_other_forms()
     texts, rows = (
         list(map(" ".join, documents)),
         Ragged.from_lengths(np.arange(len(documents)), [0, len(documents)]),
     )
-    fast, found = matched(queries, queries.is_word * 1.0, ANALYZER.analyze(texts).tokens, rows)
-    exact = exact_shares(found, 0, queries.is_word.astype(np.float32), rows.offsets, queries.grams.offsets)
+    fast, result = matched(queries, queries.is_word * 1.0, ANALYZER.analyze(texts).tokens, rows)
+    exact = result[shares.EXACTNESS : shares.FIELDS]
     for at, text in enumerate(texts):
         met = [OTHER_FORMS.get(each, (each, 0)) for each in re.findall(r"y z|\w", text)]
         held = [(word, cost) for words, cost in met for word in words.split()]
@@ -126,6 +174,18 @@ def test_numbers_in_a_query_are_compared_with_titles_numbers_and_years(tmp_path)
     np.testing.assert_equal(columns["numbers_only_in_title"], [0, 1, 1, 1])
     np.testing.assert_equal(columns["gap_to_query:released"], [0, 3, np.nan, np.nan])
     np.testing.assert_equal(columns["gap_to_query:minutes"], [117, np.nan, np.nan, np.nan])
+
+
+def test_each_of_many_number_fields_gives_its_own_value(tmp_path):
+    numbers = {f"n{at}": at + 0.5 for at in range(11)}
+    rankloom.fit([{"id": "a", "title": "Rocky", "seen": True, **numbers}], None, tmp_path / "e").close()
+    pipeline = pipeline_of(tmp_path / "e")
+    _, names, (row,) = pipeline.retrieve(prepared(pipeline, "rocky 20")).features
+    found = dict(zip(names, row.tolist(), strict=True))
+    assert {name: (found[f"value:{name}"], 20 - found[f"gap_to_query:{name}"]) for name in numbers} == {
+        name: (value, value) for name, value in numbers.items()
+    }
+    assert found["value:seen"] == 1 and "gap_to_query:seen" not in found
 
 
 def test_likeness_to_the_leading_titles_equals_its_definition(tmp_path):
@@ -205,13 +265,13 @@ def test_documents_vote_for_those_that_answered_the_same_queries(past_searches):
         past, past.vote(queries_of("unheard"), Ragged.from_lengths(keys[2:], [1])), "votes:results", keys
     )
     assert found[0] == found[2] > found[1] == 0
-    np.testing.assert_allclose(past.popularity(keys), [2000 / 3, 1000 / 3, 1000 / 3])
 
 
 def test_a_word_that_no_answer_holds_is_learned_to_be_needless(past_searches):
-    cheap, hat, unseen = past_searches[1].necessity.of(
-        search_terms(ANALYZER.analyze(["cheap hat unseen"]).tokens).values
-    )
+    hashes, rates = past_searches[1].necessity
+    cheap, hat, unseen = rates[
+        find_hashes(hashes, search_terms(ANALYZER.analyze(["cheap hat unseen"]).tokens).values)
+    ]
     assert cheap < unseen < hat
 
 

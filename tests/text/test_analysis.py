@@ -1,12 +1,12 @@
-import re
-
+import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 import rankloom
+from rankloom._arrays import Ragged
 from rankloom.text import Analyzer, guess_language
-from rankloom.text.ngrams import character_grams, search_terms, whole_numbers, word_grams
+from rankloom.text.ngrams import search_terms, title_grams, word_grams
 from rankloom.text.tokens import term_for
 from rankloom.text.words import split_words
 
@@ -54,20 +54,15 @@ def test_a_batch_equals_its_texts_one_by_one(texts):
 
 @given(st.text("ab ", max_size=12), st.text("ab ", max_size=12))
 def test_equal_character_grams_are_equal_substrings(first, second):
-    spelling = Analyzer("none").analyze([first, second]).spelling
+    tokens, spelling = Analyzer("none").analyze([first, second])
     texts = ["".join(map(chr, spelling.row(at))) for at in (0, 1)]
     substrings = [
         text[at : at + n] for text in texts for at in range(len(text)) for n in (2, 3) if at + n <= len(text)
     ]
-    grams = character_grams(spelling, 2, 3).values.tolist()
+    grams = (by_text := title_grams(tokens, spelling, False, 2, 3)).values.tolist()
+    both = Ragged.side_by_side([word_grams(tokens), by_text])
+    np.testing.assert_equal(title_grams(tokens, spelling, True, 2, 3), both)
     assert len(set(zip(substrings, grams, strict=True))) == len(set(substrings)) == len(set(grams))
-
-
-@given(st.lists(st.text("a 019", max_size=12), min_size=1, max_size=3))
-def test_whole_numbers_are_the_runs_of_digits(texts):
-    numbers = whole_numbers(Analyzer("none").analyze(texts).spelling)
-    for at, text in enumerate(texts):
-        assert numbers.row(at).tolist() == [int(run) for run in re.findall(r"\d+", text)]
 
 
 def test_pairs_are_terms_in_unspaced_scripts_beside_numbers_and_where_tied():

@@ -71,7 +71,7 @@ class Engine:
         field. All but `highlight` turn on close `matching`, which has a total, and under which an empty
         text matches everything. docs/search/results-page.md has the details.
         """
-        options = {name: value for name, value in locals().items() if name != "self"}
+        (options := dict(locals())).pop("self")
         request = Request(**options)
         with self._store.reading() as reader:
             return answer(reader, request)

@@ -67,25 +67,21 @@ def scores_of(
     return scores
 
 
-@kernel
+@kernel(inline="always")
 def top_k(
-    starts: np.ndarray,
-    ends: np.ndarray,
-    weights: np.ndarray,
+    asked: tuple[np.ndarray, np.ndarray, np.ndarray],
     query_offsets: np.ndarray,
-    docs: np.ndarray,
-    frequencies: np.ndarray,
-    lengths: np.ndarray,
-    peaks: np.ndarray,
+    postings: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     peak_scale: float,
     average_length: float,
     allowed: np.ndarray,
     k: int,
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each query term's postings and weight (terms,), query_offsets (queries + 1,) -> docs, offsets, scores.
+    """Each term's start, end and weight (terms,), query_offsets (queries + 1,) -> docs, offsets, scores.
 
     `allowed` is (documents,) bool, or empty. A block's factors are at most its peak times `peak_scale`.
     """
+    (starts, ends, weights), (docs, frequencies, lengths, peaks) = asked, postings
     queries = len(query_offsets) - 1
     best, scores = np.empty(queries * k, np.int64), np.empty(queries * k, np.float32)
     offsets, heap = np.zeros(queries + 1, np.int64), np.full(k + 1, VACANT)

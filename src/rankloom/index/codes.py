@@ -8,12 +8,14 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from rankloom._jit import kernel
+from rankloom._jit import inner_kernel, kernel, prefetch
 from rankloom.index.exact import dot, prefetch_row
 from rankloom.index.heap import VACANT, drain, entry_of, replace_worst, score_of
 from rankloom.towers.encoder import quantise
 
 _LANES = 32
+_AHEAD = 16  # rows
+_GROUPS_PER_RESULT = 6  # so that few of the best rows share a group
 _ROUNDING = np.float32(1e-5)  # of a product in single precision
 
 
@@ -68,8 +70,10 @@ def best_by_codes(
     """queries (q, d), vectors (n, d), their `Codes`, k rows or more -> as `best_among`, less one."""
     best, scores = np.empty(len(queries) * k, np.int64), np.empty(len(queries) * k, np.float32)
     offsets, heap = np.zeros(len(queries) + 1, np.int64), np.full(k + 1, VACANT)
-    width, ceilings, near = codes.shape[1], np.empty(len(rows), np.float32), np.empty(len(rows), np.int64)
+    width, near = codes.shape[1], np.empty(len(rows) + 1, np.int64)
     levels, top_level = np.zeros(width, np.int16), min(16_383, (2**31 - 1) // (127 * width))
+    ceilings, groups = np.empty(len(rows), np.float32), min(_GROUPS_PER_RESULT * k, len(rows))
+    products, surely = np.empty(groups, np.int32), np.empty(groups, np.float32)
     for query in range(len(queries)):
         largest = total = 0.0
         for value in queries[query]:
@@ -78,22 +82,18 @@ def best_by_codes(
             for axis in range(queries.shape[1]):
                 levels[axis] = np.int16(np.rint(queries[query, axis] * top_level / largest))
             # Each code and each level is off by half a step at most.
-            step, error = (
-                np.float32(largest / top_level),
-                np.float32(total / 2 + 64 * width * largest / top_level),
+            step, error = largest / top_level, total / 2 + 64 * width * largest / top_level
+            _bound(
+                codes, scales, rows, levels, np.float32(step), np.float32(error), products, ceilings, surely
             )
-            floor = np.float32(-np.inf)  # k rows are sure to reach it
+            for group, least in enumerate(surely):
+                if entry_of(least, group) > heap[0]:
+                    replace_worst(heap, k, entry_of(least, group))
+            floor, count = score_of(heap[0]) - _ROUNDING, 0  # k rows are sure to reach it
             for at in range(np.uint64(len(rows))):
-                row = np.uint64(rows[at])
-                estimate = np.float32(_product(codes, np.int64(row) * width, levels)) * step
-                ceilings[at], least = scales[row] * (estimate + error), scales[row] * (estimate - error)
-                if least > floor:
-                    replace_worst(heap, k, entry_of(least, np.int64(row)))
-                    floor = score_of(heap[0]) if heap[0] != VACANT else floor
-            count = 0
-            for at in range(np.uint64(len(rows))):
-                near[np.uint64(count)] = rows[at]
-                count += ceilings[at] >= floor - _ROUNDING
+                if ceilings[at] >= floor:
+                    near[count] = rows[at]
+                    count += 1
             for place in range(k + 1):
                 heap[place] = VACANT
             for place in range(count):
@@ -103,3 +103,34 @@ def best_by_codes(
                     replace_worst(heap, k, entry)
         offsets[query + 1] = drain(heap, best, scores, offsets[query])
     return best[: offsets[-1]], offsets, scores[: offsets[-1]]
+
+
+@inner_kernel
+def _bound(
+    codes: np.ndarray,
+    scales: np.ndarray,
+    rows: np.ndarray,
+    levels: np.ndarray,
+    step: np.float32,
+    error: np.float32,
+    products: np.ndarray,
+    ceilings: np.ndarray,
+    surely: np.ndarray,
+) -> None:
+    """ceilings (rows,) get the most that each row can score, and surely (g,) the highest score that is
+    certain among every g-th row. products (g,) is scratch.
+    """
+    for group in range(len(surely)):
+        surely[group] = -np.inf
+    for start in range(0, len(rows), len(surely)):
+        first, size = np.uint64(start), np.uint64(min(len(surely), len(rows) - start))
+        for group in range(size):
+            row = rows[first + group]
+            prefetch(codes, (row + _AHEAD) * codes.shape[1])
+            prefetch(codes, (row + _AHEAD) * codes.shape[1] + 64)
+            products[group] = _product(codes, row * codes.shape[1], levels)
+            ceilings[first + group] = scales[np.uint64(row)]
+        for group in range(size):  # Apart, so that it is vectorised.
+            estimate, scale = np.float32(products[group]) * step, ceilings[first + group]
+            ceilings[first + group], least = scale * (estimate + error), scale * (estimate - error)
+            surely[group] = least if least > surely[group] else surely[group]

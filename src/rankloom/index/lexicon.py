@@ -1,5 +1,6 @@
 """The words of a snapshot's live documents: several vocabularies, less what was deleted."""
 
+from bisect import insort
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
@@ -27,12 +28,17 @@ class Lexicon(NamedTuple):
 
     def spelt(self, spellings: Iterable[str]) -> dict[str, list[Word]]:
         """The words for each of these spellings that has any."""
-        spellings, found = list(spellings), dict[str, list[Word]]()
+        found: dict[str, list[Word]] = {}
+        spellings = list(spellings)
         wanted = code_points("\0".join([*spellings, ""]))
-        equal = [row for each in self.vocabularies for row in each.equal(wanted).tolist()]
-        entries = [(spellings[at], first, second) for at, first, second in equal]
-        for word in self._live(dict.fromkeys(entries, 0)):
-            found.setdefault(word.spelling, []).append(word)
+        for each in self.vocabularies:
+            equal = each.equal(wanted)
+            for at, first, second, _, count in zip(
+                *equal.tolist(), self.live_counts(equal[3]).tolist(), strict=True
+            ):
+                word = Word(spellings[at], (first, second) if second else (first,), count)
+                if count > 0 and word not in (alike := found.setdefault(word.spelling, [])):
+                    insort(alike, word, key=_closest_first)
         return found
 
     def starting(self, prefix: str) -> list[Word]:
@@ -62,7 +68,11 @@ class Lexicon(NamedTuple):
             for ((spelling, first, second), distance), count in zip(edits.items(), counts, strict=True)
             if count > 0
         ]
-        return sorted(words, key=lambda word: (word.edits, -word.occurrences, word.spelling, word.tokens))
+        return sorted(words, key=_closest_first)
+
+
+def _closest_first(word: Word) -> tuple[int, int, str, tuple[int, ...]]:
+    return word.edits, -word.occurrences, word.spelling, word.tokens
 
 
 def _commonest(counts: np.ndarray) -> np.ndarray:

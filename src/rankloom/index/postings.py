@@ -6,10 +6,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rankloom._arrays import Ragged
-from rankloom._jit import kernel, small_kernel
+from rankloom._jit import kernel, prefetch, small_kernel
 from rankloom.index import bm25
 from rankloom.index.subset import Subset, mask_of
 
+_JUMPS, _WINDOW = 4, 16  # Each jump leaves about the square root of the distance.
 _SAVED = "terms", "offsets", "docs", "frequencies", "lengths", "documents", "peaks", "average_length"
 
 
@@ -70,27 +71,43 @@ class Postings(NamedTuple):
         self, terms: Ragged, weights: np.ndarray, average_length: float, k: int, allowed: Subset | None = None
     ) -> tuple[Ragged, np.ndarray]:
         """The best documents for each row of distinct `terms`, and their scores. Ties go to the earlier."""
-        average_length = max(average_length, 1e-9)
-        docs, offsets, scores = bm25.top_k(
-            *spans(self.terms, self.offsets, terms.values),
-            weights.astype(np.float32),
-            terms.offsets,
-            self.docs,
-            self.frequencies,
-            self.lengths,
-            self.peaks,
-            max(1.0, average_length / self.average_length),  # No factor grows faster than the average does.
-            average_length,
-            mask_of(allowed),
-            max(1, min(k, self.documents)),
-        )
+        weights = weights.astype(float, copy=False)
+        docs, offsets, scores = top_k(self[:], *terms, weights, average_length, mask_of(allowed), k)
         return Ragged(docs, offsets), scores
+
+
+@kernel
+def top_k(
+    postings: tuple[Any, ...],
+    terms: np.ndarray,
+    term_offsets: np.ndarray,
+    weights: np.ndarray,
+    average_length: float,
+    allowed: np.ndarray,
+    k: int,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """`Postings.top_k`. `postings` is a plain tuple, which Numba reads far sooner than a named one."""
+    held, offsets, docs, frequencies, lengths, documents, peaks, built_at = postings
+    (starts, ends), average = spans(held, offsets, terms), max(average_length, 1e-9)
+    peak_scale = max(1.0, average / built_at)  # No factor grows faster than the average does.
+    lists, scored = (starts, ends, weights.astype(np.float32)), (docs, frequencies, lengths, peaks)
+    return bm25.top_k(lists, term_offsets, scored, peak_scale, average, allowed, max(1, min(k, documents)))
+
+
+@kernel(inline="always")
+def idf_of(frequency: int, documents: int) -> float:
+    """BM25's idf in Lucene's form, which is never negative."""
+    return np.log((documents + 1) / (frequency + 0.5))
 
 
 @small_kernel
 def inverse_frequency(frequencies: np.ndarray, documents: int) -> np.ndarray:
-    """frequencies (n,) -> BM25's idf (n,) in Lucene's form, which is never negative."""
-    return np.log((documents + 1) / (frequencies + 0.5))
+    """frequencies (fields, n) -> the `idf_of` each."""
+    idf = np.empty(frequencies.shape)
+    for field in range(len(idf)):
+        for at in range(frequencies.shape[1]):
+            idf[field, at] = idf_of(frequencies[field, at], documents)
+    return idf
 
 
 def sorted_distinct(hashes: np.ndarray) -> np.ndarray:
@@ -102,28 +119,25 @@ def sorted_distinct(hashes: np.ndarray) -> np.ndarray:
 def find_hashes(ordered: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """ordered (t,) ascending and wanted (n,) uint64 -> (n,) the index of each, or -1.
 
-    Hashes are spread evenly, so the search jumps to where the value should be, thrice, and then gallops.
+    Hashes are spread evenly, so the search jumps to where the value should be, and then looks around it.
     """
     size = len(ordered)
-    found = np.full(len(wanted), 0 if size else -1, np.int64)
-    for jump in range(3 if size else 0):  # A pass for each, so that the cache misses of all keys overlap.
-        for at in range(len(wanted)):
-            here = np.int64(ordered[found[at]] >> np.uint64(33)) if jump else 0
+    found, window = np.full(len(wanted), 0 if size else -1, np.int64), min(size, _WINDOW)
+    for jump in range(_JUMPS if size else 0):  # A pass for each, so that the keys' cache misses overlap.
+        for at in range(np.uint64(len(wanted))):
+            here = np.int64(ordered[np.uint64(found[at])] >> np.uint64(33)) if jump else 0
             distance = (np.int64(wanted[at] >> np.uint64(33)) - here) * size >> 31
             found[at] = min(max(found[at] + distance, 0), size - 1)
-    for at in range(len(wanted) if size else 0):
-        key, low, high, step = wanted[at], found[at], found[at], 2
-        while low > 0 and ordered[low] > key:
-            low, high, step = max(low - step, 0), low, step * 4
-        while high < size - 1 and ordered[high] < key:
-            low, high, step = high, min(high + step, size - 1), step * 4
-        while low < high:
-            middle = (low + high) // 2
-            if ordered[middle] < key:
-                low = middle + 1
-            else:
-                high = middle
-        found[at] = low if ordered[low] == key else -1
+            prefetch(ordered, found[at])
+    for at in range(np.uint64(len(wanted) if size else 0)):
+        key, place, room = wanted[at], min(max(found[at] - window // 2, 0), size - window), window
+        if (ordered[np.uint64(place)] > key) | (ordered[np.uint64(place + window - 1)] < key):
+            place, room = 0, size
+        while room > 1:  # It bisects without a branch that depends on the keys.
+            half = room >> 1
+            place += half * (ordered[np.uint64(place + half - 1)] < key)
+            room -= half
+        found[at] = (place + 1) * (ordered[np.uint64(place)] == key) - 1
     return found
 
 

@@ -3,13 +3,12 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from itertools import pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rankloom._arrays import Ragged
+from rankloom._arrays import Ragged, fetch_rows
 from rankloom._jit import small_kernel
 from rankloom._storage import load_tree, save_tree
 from rankloom.index.columns import Ordinals
@@ -41,23 +40,31 @@ def field_terms(name: str, terms: np.ndarray) -> np.ndarray:
     return salted(terms, _salt(name))
 
 
-def terms_by_field(names: tuple[str, ...], terms: np.ndarray) -> np.ndarray:
-    """`field_terms` of one field after another."""
-    return _salted_by_each(_salts(names), terms)
-
-
 @cache
 def _salts(names: tuple[str, ...]) -> np.ndarray:
     return hash_texts(names)
 
 
 @small_kernel
-def _salted_by_each(salts: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """salts (f,) and terms (t,) uint64 -> (f * t,)."""
-    result = np.empty(len(salts) * len(terms), np.uint64)
-    for at in range(len(result)):
-        result[at] = combine(salts[at // len(terms)], terms[at % len(terms)])
-    return result
+def _frequencies_by_field(
+    text: np.ndarray,
+    text_offsets: np.ndarray,
+    fields: np.ndarray,
+    field_offsets: np.ndarray,
+    salts: np.ndarray,
+    terms: np.ndarray,
+) -> np.ndarray:
+    """The terms and offsets of two postings, salts (f,) and terms (t,) uint64 -> (1 + f, t)."""
+    salted = np.empty(len(salts) * len(terms), np.uint64)
+    for at in range(len(salted)):
+        salted[at] = combine(salts[at // len(terms)], terms[at % len(terms)])
+    anywhere, within = span_sizes(text, text_offsets, terms), span_sizes(fields, field_offsets, salted)
+    counts = np.empty((1 + len(salts), len(terms)), np.int64)
+    for at in range(len(terms)):
+        counts[0, at] = anywhere[at]
+        for place in range(len(salts)):
+            counts[1 + place, at] = within[place * len(terms) + at]
+    return counts
 
 
 def field_values(name: str, values: np.ndarray) -> np.ndarray:
@@ -200,6 +207,15 @@ class Segment:
             return counts
         return counts - span_sizes(self.deletions.terms, self.deletions.offsets, terms)
 
+    def live_frequencies_by_field(self, terms: np.ndarray, names: tuple[str, ...]) -> np.ndarray:
+        """(1 + names, terms): in all fields as one, and then within each."""
+        asked = _salts(names), terms
+        counts = _frequencies_by_field(*self.text[:2], *self.fields[:2], *asked)
+        if self.deletions is None:
+            return counts
+        deleted = self.deletions.terms, self.deletions.offsets
+        return counts - _frequencies_by_field(*deleted, *deleted, *asked)
+
     def with_indexes(self, indexes: Mapping[str, VectorIndex]) -> "Segment":
         """Each index's vectors become the records' embedding of that name."""
         records = self.records.with_embeddings({name: index.vectors for name, index in indexes.items()})
@@ -245,9 +261,7 @@ class Segment:
         return _locate(self.sorted_keys, self.key_rows, mask_of(allowed or self.live), keys)
 
     def ids_of(self, rows: np.ndarray) -> list[str]:
-        packed, offsets = self.ids.take(rows)
-        content = packed.tobytes()
-        return [content[start:end].decode() for start, end in pairwise(offsets.tolist())]
+        return _joined(*self.ids, rows).tobytes().decode(errors="surrogateescape").split("\udcff")[:-1]
 
     def save(self, folder: Path) -> None:
         tree = {
@@ -293,3 +307,16 @@ def _locate(
         if place >= 0:
             rows[at] = key_rows[place] if len(allowed) == 0 or allowed[key_rows[place]] else -1
     return rows
+
+
+@small_kernel
+def _joined(content: np.ndarray, offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """UTF-8 with offsets, rows (n,) -> those rows, each followed by 0xFF, which UTF-8 never holds."""
+    size = fetch_rows(content, offsets, rows, np.int64(0), len(rows)) + len(rows)
+    joined, size = np.full(size, 0xFF, np.uint8), 0
+    for row in rows:
+        for at in range(offsets[row], offsets[row + 1]):
+            joined[size] = content[at]
+            size += 1
+        size += 1
+    return joined

@@ -1,6 +1,5 @@
 """Segments side by side, with one numbering of their rows, and views of some of those rows."""
 
-import copy
 from collections.abc import Iterator
 from itertools import accumulate
 from typing import NamedTuple, Self
@@ -45,7 +44,8 @@ class SegmentSet:
 
     def restricted(self, mask: np.ndarray) -> Self:
         """A view of the docs that `mask` marks, all of which are live."""
-        view = copy.copy(self)
+        view = object.__new__(type(self))
+        vars(view).update(vars(self))
         view.parts = [
             Part(each, first, Subset(mask[first : first + len(each)])) for each, first, _ in self.parts
         ]
@@ -56,6 +56,16 @@ class SegmentSet:
         return np.concatenate(
             [np.ones(len(each), bool) if allowed is None else allowed.mask for each, _, allowed in self.parts]
         )
+
+    def contains(self, docs: np.ndarray) -> np.ndarray:
+        inside = np.ones(len(docs), bool)
+        for _, first, allowed in self.parts:
+            if allowed is not None and len(self.parts) == 1:
+                return allowed.mask[docs]
+            if allowed is not None:
+                (own,) = np.nonzero((docs >= first) & (docs < first + len(allowed.mask)))
+                inside[own] = allowed.mask[docs[own] - first]
+        return inside
 
     def matches(self, group: Field | None = None) -> np.ndarray:
         """The docs in this view: oldest first, or with those of each group together."""

@@ -13,7 +13,7 @@ from rankloom.index.coverage import holding_most
 from rankloom.index.lexicon import Lexicon
 from rankloom.index.planner import Planner
 from rankloom.index.postings import inverse_frequency
-from rankloom.index.segment import Counted, Segment, field_terms, terms_by_field
+from rankloom.index.segment import Counted, Segment, field_terms
 from rankloom.index.segment_set import SegmentSet
 from rankloom.index.subset import mask_of
 from rankloom.index.vectors import Found
@@ -33,11 +33,9 @@ class SegmentSnapshot(SegmentSet):
             for name in (None, *segments[0].records.tokens)
         }
         self._within = Recent[Expression, SegmentSnapshot]()
-
-    @property
-    def lexicon(self) -> Lexicon | None:
-        vocabularies = [each.vocabulary for each in self.segments if each.vocabulary]
-        return Lexicon(vocabularies, partial(self._holders, "word_counts")) if vocabularies else None
+        vocabularies = [each.vocabulary for each in segments if each.vocabulary]
+        live_counts = partial(_holders, segments, "word_counts")
+        self.lexicon = Lexicon(vocabularies, live_counts) if vocabularies else None
 
     def tolerating(self, faults: list[str]) -> "SegmentSnapshot":
         return self
@@ -73,23 +71,15 @@ class SegmentSnapshot(SegmentSet):
         return self.restricted(mask)
 
     def frequencies(self, terms: np.ndarray, field: str | None = None) -> np.ndarray:
-        return (
-            self._holders("text", terms)
-            if field is None
-            else self._holders("fields", field_terms(field, terms))
-        )
+        if field is None:
+            return _holders(self.segments, "text", terms)
+        return _holders(self.segments, "fields", field_terms(field, terms))
 
     def idf(self, terms: np.ndarray, fields: Sequence[str]) -> np.ndarray:
-        counts = self._holders("text", terms)
-        if fields:
-            counts = np.concatenate([counts, self._holders("fields", terms_by_field(tuple(fields), terms))])
-        return inverse_frequency(counts, self._live_count).reshape(1 + len(fields), len(terms))
-
-    def _holders(self, table: Counted, terms: np.ndarray) -> np.ndarray:
-        counts = self.segments[0].live_frequencies(table, terms)
+        counts = self.segments[0].live_frequencies_by_field(terms, names := tuple(fields))
         for segment in self.segments[1:]:
-            counts += segment.live_frequencies(table, terms)
-        return counts
+            counts += segment.live_frequencies_by_field(terms, names)
+        return inverse_frequency(counts, self._live_count)
 
     def average_length(self, field: str) -> float:
         return self._averages[field]
@@ -129,7 +119,7 @@ class SegmentSnapshot(SegmentSet):
         return gathered, np.concatenate([places for _, places, _ in groups]).argsort()
 
     def docs(self, limit: int | None = None) -> np.ndarray:
-        return np.flatnonzero(self.mask())[:limit]
+        return self.mask().nonzero()[0][:limit]
 
     def ids(self, docs: np.ndarray) -> list[str]:
         if len(self.segments) == 1:
@@ -177,3 +167,10 @@ class SegmentSnapshot(SegmentSet):
 
     def _groups(self, group: Field | None) -> np.ndarray:
         return self.columns.groups(group) if group else _UNGROUPED
+
+
+def _holders(segments: Sequence[Segment], table: Counted, terms: np.ndarray) -> np.ndarray:
+    counts = segments[0].live_frequencies(table, terms)
+    for segment in segments[1:]:
+        counts += segment.live_frequencies(table, terms)
+    return counts

@@ -15,7 +15,7 @@ class Subset:
     @property
     def rows(self) -> np.ndarray:
         if self._rows is None:
-            self._rows = np.flatnonzero(self.mask)
+            self._rows = self.mask.nonzero()[0]
         return self._rows
 
     @property

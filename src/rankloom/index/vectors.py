@@ -183,9 +183,10 @@ class VectorIndex:
         proposed = self.ann.find(queries, count, nprobe, allowed)
         rows, offsets, scores, usable = best_among(queries, self.vectors, proposed, mask_of(allowed), k)
         # Under a filter, few proposals mean that the allowed documents lie elsewhere.
-        (short,) = (usable < (k if allowed is None else min(count, population))).nonzero()
-        if not len(short):
+        enough = k if allowed is None else min(count, population)
+        if min(usable.tolist(), default=enough) >= enough:
             return Ragged(rows, offsets), scores
+        (short,) = (usable < enough).nonzero()
         wider = (
             None if nprobe >= self.ann.most_probes else self._unless_scan_is_cheaper(k, allowed, 4 * nprobe)
         )

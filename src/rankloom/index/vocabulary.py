@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from rankloom._arrays import Ragged
-from rankloom._jit import kernel, small_kernel
+from rankloom._jit import inner_kernel, kernel, prefetch, small_kernel
 from rankloom.index.postings import span_sizes
 from rankloom.records import Records
 from rankloom.text.analyzer import Entry
@@ -64,7 +64,7 @@ class Vocabulary(NamedTuple):
         return zip(texts, firsts, seconds, strict=False)
 
     def equal(self, wanted: np.ndarray) -> np.ndarray:
-        """(words, 3) uint64: for each that is spelt as one of `wanted`, which one that is, and its tokens.
+        """(4, words) uint64: for each that is spelt as one of `wanted`, which one, its tokens and its key.
 
         `wanted` holds code points, with a 0 after each word.
         """
@@ -129,12 +129,13 @@ def _keys_in(tokens: np.ndarray) -> np.ndarray:
     return keys[:size]
 
 
-@kernel(inline="always")
-def _order(characters: np.ndarray, start: int, prefix: np.ndarray) -> int:
-    """Whether the word at `start` comes before those that begin with `prefix` (-1), among them, or after."""
-    for at in range(len(prefix)):
-        if characters[start + at] != prefix[at]:
-            return -1 if characters[start + at] < prefix[at] else 1
+@inner_kernel
+def _order(characters: np.ndarray, start: int, prefixes: np.ndarray, first: int, end: int) -> int:
+    """Is the word at `start` before those that begin prefixes[first:end] (-1), among them, or after?"""
+    for at in range(first, end):
+        letter, wanted = characters[np.uint64(start + at - first)], prefixes[np.uint64(at)]
+        if letter != wanted:
+            return -1 if letter < wanted else 1
     return 0
 
 
@@ -145,7 +146,7 @@ def _bisect(
     """The first row from `low` to `high` whose `_order` is at least `order`."""
     while low < high:
         middle = (low + high) // 2
-        if _order(characters, offsets[middle], prefix) < order:
+        if _order(characters, offsets[middle], prefix, np.int64(0), len(prefix)) < order:
             low = middle + 1
         else:
             high = middle
@@ -162,15 +163,27 @@ def _starting(characters: np.ndarray, offsets: np.ndarray, prefix: np.ndarray) -
 @small_kernel
 def _equal(characters: np.ndarray, offsets: np.ndarray, tokens: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """As `Vocabulary.equal`. The closing 0 must match too."""
-    spans, words, start, size = np.empty((len(wanted), 2), np.int64), 0, 0, 0
-    for at in range(len(wanted)):
-        if wanted[at] == 0:
-            spans[words, 0], spans[words, 1] = _starting(characters, offsets, wanted[start : at + 1])
-            size, words, start = size + spans[words, 1] - spans[words, 0], words + 1, at + 1
-    found, size = np.empty((size, 3), np.uint64), 0
-    for word in range(words):
-        for row in range(spans[word, 0], spans[word, 1]):
-            found[size, 0], found[size, 1], found[size, 2] = word, tokens[row, 0], tokens[row, 1]
+    starts, rows = _ends(wanted), len(offsets) - 1
+    firsts, ends = np.zeros(len(starts) - 1, np.int64), np.empty(len(starts) - 1, np.int64)
+    room, size = rows + 1, 0
+    while room > 1:  # All words are bisected in step, so that their cache misses overlap.
+        half = room >> 1
+        for first in firsts:
+            prefetch(characters, offsets[first + half - 1])
+        for word in range(len(firsts)):
+            start = offsets[firsts[word] + half - 1]
+            firsts[word] += half * (_order(characters, start, wanted, starts[word], starts[word + 1]) < 0)
+            prefetch(offsets, firsts[word] + ((room - half) >> 1) - 1)
+        room -= half
+    for word, row in enumerate(firsts):
+        while row < rows and _order(characters, offsets[row], wanted, starts[word], starts[word + 1]) == 0:
+            row += 1
+        ends[word], size = row, size + int(row - firsts[word])
+    found, size = np.empty((4, size), np.uint64), 0
+    for word in range(len(firsts)):
+        for row in range(firsts[word], ends[word]):
+            found[0, size], found[1, size], found[2, size] = word, tokens[row, 0], tokens[row, 1]
+            found[3, size] = combine(tokens[row, 0], tokens[row, 1])
             size += 1
     return found
 
@@ -223,7 +236,9 @@ def _near(
             size += 1
         elif depth < length or is_hopeless:
             prefix, step = characters[start : start + depth], 1
-            while row + step < end and _order(characters, offsets[row + step], prefix) == 0:
+            while row + step < end and not _order(
+                characters, offsets[row + step], characters, start, start + depth
+            ):
                 step *= 4
             row = _bisect(characters, offsets, prefix, row + 1, min(row + step, end), np.int64(1)) - 1
         row += 1

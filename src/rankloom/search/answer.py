@@ -27,7 +27,8 @@ from rankloom.tables.schema import Field
 
 
 def answer(reader: Reader[Models], request: Request) -> Hits:
-    stopwatch, faults = Stopwatch(), list[str]()
+    stopwatch = Stopwatch()
+    faults: list[str] = []
     models, rules = reader.commit.models, rules_of(reader.commit)
     snapshot = rules.visible(reader.commit.snapshot).tolerating(faults)
     conditions = Conditions(read_conditions(request, models), {})
@@ -106,7 +107,7 @@ def _closely(
     stopwatch.lap("where")
     if keys:
         return _Found(in_order(batch, keys, group, edge.broad), edge, matches, total)
-    pins = pins[view.locate(view.keys(pins)) >= 0] if len(pins) else pins
+    pins = pins[view.contains(pins)] if len(pins) else pins
     bands = bands_of(firing, Band(view, True), edge.broad, lambda: view)
     tiers = by_relevance(batch, group, min(request.end, total), edge.broad, pins, bands)
     return _Found(tiers, edge, matches, total)

@@ -21,7 +21,7 @@ def bands_of(firing: Firing, whole: Band, first: Tier | None, close: Callable[[]
         and (is_named := first.candidates.scores.get(EXACT, first.scores[:0]) >= SAME_CODE).any()
     ):
         named = first.candidates.docs.values[is_named]  # by its id or code, which neither overrules
-        named = named[view.locate(view.keys(named)) >= 0]
+        named = named[view.contains(named)]
         bands.append(Band(view_of(view, named), True))
     if boosted is not None:
         raised = close().narrowed(boosted, {})

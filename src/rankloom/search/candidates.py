@@ -1,14 +1,15 @@
 """What each source proposes, and the union of it all."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from rankloom._arrays import Ragged, empty_slots, slot_of
+from rankloom._arrays import Ragged, best_places, empty_slots, slot_of
 from rankloom._jit import small_kernel
 
 _FUSION_OFFSET = 20
+_NOTHING = np.zeros(0, np.int64), np.zeros(0, np.float32), np.zeros((0, 0), np.int64)
 
 
 class Proposal(NamedTuple):
@@ -20,61 +21,81 @@ class Proposal(NamedTuple):
 class Candidates(NamedTuple):
     docs: Ragged  # distinct within each query's row
     proposals: Mapping[str, Proposal]  # by source
-    ranks: dict[str, np.ndarray]  # each candidate's rank in a source, from 1; infinity if it is not there
-    scores: dict[str, np.ndarray]  # each candidate's score in a source; 0 if it is not there
-    all_ranks: np.ndarray  # (sources, candidates): `ranks` in one array
+    ranked_by: tuple[str, ...]  # the sources of `all_ranks`
+    all_ranks: np.ndarray  # (ranked_by, candidates) float32, from 1; infinity if the source lacks it
+    all_scores: np.ndarray  # (proposals, candidates) float32; 0 if the source lacks it
 
     @classmethod
     def of(cls, proposals: Mapping[str, Proposal]) -> "Candidates":
-        rows, scores, _ = zip(*proposals.values(), strict=True)
-        listed, offsets = zip(*rows, strict=True)
-        docs, ends, ranks, by_source = _union(
-            np.concatenate(listed), np.concatenate(scores, dtype=np.float32), np.array(offsets)
-        )
-        named_ranks, named_scores = (dict(zip(proposals, each, strict=True)) for each in (ranks, by_source))
-        return cls(Ragged(docs, ends), proposals, named_ranks, named_scores, ranks)
+        docs, ends, table = _union(*stacked(list(proposals.values())))
+        return cls(Ragged(docs, ends), proposals, tuple(proposals), table[0], table[1])
+
+    @property
+    def ranks(self) -> dict[str, np.ndarray]:
+        return dict(zip(self.ranked_by, self.all_ranks, strict=True))
+
+    @property
+    def scores(self) -> dict[str, np.ndarray]:
+        return dict(zip(self.proposals, self.all_scores, strict=True))
 
     def without_first_ranks(self) -> "Candidates":
         """The first source still gives its candidates and scores."""
-        return self._replace(ranks=dict(list(self.ranks.items())[1:]), all_ranks=self.all_ranks[1:])
+        return self._replace(ranked_by=self.ranked_by[1:], all_ranks=self.all_ranks[1:])
 
     def fusion(self, sources: Iterable[str]) -> np.ndarray:
         """Reciprocal rank fusion; 0 for a candidate that none of `sources` proposed."""
-        return _fused(np.array([self.ranks[source] for source in sources]))
+        return _fused(self.all_ranks[list(map(self.ranked_by.index, sources))])
 
-    def top(self, count: int) -> Ragged:
-        """The places of each query's best candidates, by the fusion of all sources."""
-        return self.docs.best(_fused(self.all_ranks), count)
+    def top(self, count: int, values: np.ndarray) -> Ragged:
+        """The `values` of each query's best candidates, by the fusion of all sources."""
+        return Ragged(*_top(self.all_ranks, self.docs.offsets, count, values))
+
+
+def stacked(found: Sequence[Sequence[Any]]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Pairs of rows and their scores -> all values, all scores as float32, and offsets (pairs, rows + 1)."""
+    if len(found) > 1:
+        rows, scores, *_ = zip(*found, strict=True)
+        values, offsets = zip(*rows, strict=True)
+        return np.concatenate(values), np.concatenate(scores, dtype=np.float32), np.array(offsets)
+    for (values, offsets), scores, *_ in found:
+        return values, scores.astype(np.float32, copy=False), offsets[None]
+    return _NOTHING
 
 
 @small_kernel
 def _union(
     listed: np.ndarray, given_scores: np.ndarray, offsets: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """listed and given_scores (n,), source after source, with offsets (sources, queries + 1).
 
-    Returns each query's distinct docs, their offsets, and their ranks and scores (sources, n).
+    Returns each query's distinct docs, their offsets, and their ranks and scores (2, sources, docs).
     """
     docs, ends = np.empty(len(listed), np.int64), np.zeros(offsets.shape[1], np.int64)
-    ranks = np.full((len(offsets), len(listed)), np.inf, np.float32)
-    scores = np.zeros((len(offsets), len(listed)), np.float32)
-    keys, size = docs.view(np.uint64), 0
+    keys, places, size = docs.view(np.uint64), np.empty(len(listed), np.int64), 0
     for query in range(offsets.shape[1] - 1):
         count = first = np.int64(0)
         for source in range(len(offsets)):
             count += offsets[source, query + 1] - offsets[source, query]
         slots = empty_slots(count)
         for source in range(len(offsets)):
-            for at in range(offsets[source, query], offsets[source, query + 1]):
-                slot = slot_of(slots, keys, np.uint64(listed[first + at]))
+            for at in range(first + offsets[source, query], first + offsets[source, query + 1]):
+                slot = slot_of(slots, keys, np.uint64(listed[at]))
                 if slots[slot] < 0:
-                    slots[slot], docs[size] = size, listed[first + at]
+                    slots[slot], docs[size] = size, listed[at]
                     size += 1
-                ranks[source, slots[slot]] = at - offsets[source, query] + 1
-                scores[source, slots[slot]] = given_scores[first + at]
+                places[at] = slots[slot]
             first += offsets[source, -1]
         ends[query + 1] = size
-    return docs[:size], ends, ranks[:, :size].copy(), scores[:, :size].copy()
+    table, first = np.zeros((2, len(offsets), size), np.float32), np.int64(0)
+    for source in range(len(offsets)):
+        for place in range(size):
+            table[0, source, place] = np.inf
+        for query in range(offsets.shape[1] - 1):
+            for at in range(offsets[source, query], offsets[source, query + 1]):
+                table[0, source, places[first + at]] = at - offsets[source, query] + 1
+                table[1, source, places[first + at]] = given_scores[first + at]
+        first += offsets[source, -1]
+    return docs[:size], ends, table
 
 
 @small_kernel
@@ -85,3 +106,14 @@ def _fused(ranks: np.ndarray) -> np.ndarray:
         for at in range(len(sums)):
             sums[at] += np.float32(1) / (np.float32(_FUSION_OFFSET) + ranks[source, at])
     return sums
+
+
+@small_kernel
+def _top(
+    ranks: np.ndarray, offsets: np.ndarray, count: int, values: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """ranks (sources, n), offsets (queries + 1,), values (n,) int64 -> some values, and their offsets."""
+    best, ends = best_places(_fused(ranks).astype(np.float64), offsets, count)
+    for at, place in enumerate(best):
+        best[at] = values[place]
+    return best, ends

@@ -7,10 +7,10 @@ import numpy as np
 
 from rankloom.index.indexer import PRETRAINED
 from rankloom.index.segment import Segment
-from rankloom.search.field_match import shared_trigrams
 from rankloom.search.models import Models
 from rankloom.search.past_searches import PastSearches
 from rankloom.search.queries import Queries
+from rankloom.search.title_match import shared_trigrams
 from rankloom.stores.protocol import Snapshot
 
 _NEIGHBOURS = 30
@@ -51,7 +51,7 @@ def _spelt_like_a_past_search(queries: Queries, rows: np.ndarray, past: PastSear
     has_letters = records.spelling.sums(records.spelling.values > ord("9")) > 0  # A near number is no match.
     for name, index in past.by_embedding.items() if len(rows) else ():
         closest, _ = index.nearest(records.embeddings[name], _NEIGHBOURS)
-        likeness = np.sqrt(shared_trigrams(records.spelling, past.spelling, closest).prod(axis=0))
+        likeness = shared_trigrams(records.spelling, past.spelling, closest)[2]
         is_alike |= closest.sums(likeness >= _SPELT_ALIKE) > 0
     return is_alike & has_letters
 

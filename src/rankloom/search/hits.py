@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, overload
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, init=False)
 class Hit:
     id: str
     score: float  # comparable within one search only
@@ -14,6 +14,19 @@ class Hit:
     highlights: dict[str, list[dict[str, Any]]] | None = (
         None  # by field: pieces, each with `text` and `match`
     )
+
+    def __init__(
+        self,
+        id: str,
+        score: float,
+        fields: dict[str, Any],
+        explanation: dict[str, Any] | None = None,
+        highlights: dict[str, list[dict[str, Any]]] | None = None,
+    ) -> None:
+        # The one that a frozen class is given takes thrice as long.
+        self.__dict__.update(
+            id=id, score=score, fields=fields, explanation=explanation, highlights=highlights
+        )
 
 
 HIT_PARTS = [each.name for each in fields(Hit)][1:]  # those that follow its id, in order

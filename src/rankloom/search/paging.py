@@ -1,13 +1,13 @@
 """The hits of a single search that must come from a given set, once for each group, or in a given order."""
 
 from collections.abc import Sequence
-from copy import copy
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 
-from rankloom._arrays import Ragged
+from rankloom._arrays import Ragged, empty_slots, slot_of
+from rankloom._jit import small_kernel
 from rankloom.search.batch import Batch
 from rankloom.search.candidates import Candidates, Proposal
 from rankloom.search.ordering import SortKey, group_keys, ordered
@@ -51,9 +51,9 @@ def by_relevance(
 
 def _take_ranked(page: "_Filling", batch: Batch, first: Tier, band: Band) -> bool:
     """Returns whether the page still has room, and the band more documents."""
-    is_inside = band.view.locate(band.view.keys(first.candidates.docs.values)) >= 0
+    is_inside = band.view.contains(first.candidates.docs.values)
     page.take(first, is_inside if band.is_whole or first.kept is None else is_inside & first.kept, band.cause)
-    if not page.room or is_inside.sum() == len(band.view):
+    if not page.room or np.count_nonzero(is_inside) == len(band.view):
         return False
     # What stages remove was left out of a whole band, and no more may go.
     request = replace(batch.request, stage="unfiltered") if band.is_whole else batch.request
@@ -75,7 +75,7 @@ def in_order(batch: Batch, keys: Sequence[SortKey], group: Field | None, first: 
     ranked, scores = np.zeros(0, np.int64), np.zeros(0)
     if first is not None:
         order = first.candidates.docs.best(first.scores).values
-        order = order[batch.snapshot.locate(batch.snapshot.keys(first.candidates.docs.values[order])) >= 0]
+        order = order[batch.snapshot.contains(first.candidates.docs.values[order])]
         ranked, scores, first.places = (
             first.candidates.docs.values[order],
             first.scores[order],
@@ -95,19 +95,35 @@ class _Filling:
         self._groups = np.zeros(0, np.uint64)
 
     def take(self, tier: Tier, allowed: np.ndarray | None, cause: str | None = None) -> None:
-        tier = copy(tier)
+        tier = tier.copy()
         order = tier.candidates.docs.best(tier.scores).values
         order = order if allowed is None else order[allowed[order]]
-        docs = tier.candidates.docs.values[order]
-        groups = group_keys(self._snapshot, self._group, docs) if self._group else docs.astype(np.uint64)
-        seen = _row(np.concatenate([self._groups, groups]))
-        (new,) = np.nonzero(seen.find(_row(groups)) == len(self._groups) + np.arange(len(groups)))
-        new = new[: self.room]
+        groups = group_keys(self._snapshot, self._group, tier.candidates.docs.values[order])
+        new = first_seen(self._groups, groups, self.room)
         tier.places, tier.cause, self.room = _row(order[new]), cause, self.room - len(new)
         if len(self._groups) and len(new):
             score_below(tier, ranking_of(self.tiers))
-        self._groups = np.append(self._groups, groups[new])
+        self._groups = np.concatenate([self._groups, groups[new]])
         self.tiers.append(tier)
+
+
+@small_kernel
+def first_seen(earlier: np.ndarray, keys: np.ndarray, limit: int) -> np.ndarray:
+    """earlier (e,) and keys (n,) uint64 -> the places of the first `limit` keys that are new."""
+    slots, met = (
+        empty_slots(len(earlier) + min(limit, len(keys))),
+        np.empty(len(earlier) + len(keys), np.uint64),
+    )
+    places, size = np.empty(min(limit, len(keys)), np.int64), 0
+    for at in range(len(met)):
+        if size == len(places):
+            break
+        met[at] = earlier[at] if at < len(earlier) else keys[at - len(earlier)]
+        slot = slot_of(slots, met, met[at])
+        if slots[slot] < 0:
+            slots[slot], places[size] = at, at - len(earlier)
+            size += at >= len(earlier)
+    return places[:size]
 
 
 def _listed(batch: Batch, docs: np.ndarray, scores: np.ndarray, source: str = _LISTED) -> Tier:

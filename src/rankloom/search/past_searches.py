@@ -4,26 +4,27 @@ All of it is learned from labels, so a ranker must be trained on past searches t
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 import polars as pl
 
-from rankloom._arrays import Ragged, empty_slots, slot_of, slots_for
-from rankloom._jit import small_kernel
+from rankloom._arrays import Ragged
 from rankloom.index.postings import Postings, find_hashes, inverse_frequency, sorted_distinct
 from rankloom.index.vectors import VectorIndex, build_vector_index, indexes_from_tree, indexes_to_tree
 from rankloom.index.vocabulary import word_keys
 from rankloom.records import Records, query_texts
+from rankloom.search.candidates import stacked
 from rankloom.search.field_match import match_fields
 from rankloom.search.queries import Queries
 from rankloom.search.searchers_words import SearchersWords
+from rankloom.search.votes import NEIGHBOURS, cast_votes
 from rankloom.settings.index import IndexSettings
 from rankloom.text.names import TITLE, names_of
 from rankloom.text.ngrams import search_terms
 from rankloom.text.tokens import term_for
 
-_NEIGHBOURS = 30
 _VOTES_PER_QUERY = 200  # cast by one past query
 TOP_RESULTS = 10  # of a search: the other queries to which they were relevant vote
 _EXACT_UP_TO = 20_000
@@ -33,7 +34,7 @@ _STUDIED_POSITIVES = 8  # of a query, to learn which of its words matter
 
 class Tallies(NamedTuple):
     keys: Ragged  # the documents that each query's neighbours vote for
-    counts: np.ndarray  # (tally names, keys)
+    counts: np.ndarray  # (tally names + 1, keys); the last row is the sum of the others
 
 
 class Rates(NamedTuple):
@@ -52,9 +53,6 @@ class Rates(NamedTuple):
         return cls(
             distinct, ((successes + _PRIOR_WEIGHT * prior) / (trials + _PRIOR_WEIGHT)).astype(np.float32)
         )
-
-    def of(self, hashes: np.ndarray) -> np.ndarray:
-        return self.values[find_hashes(self.hashes, hashes)]
 
 
 @dataclass(frozen=True)
@@ -95,7 +93,7 @@ class PastSearches:
         positives = voters.holding(documents.keys[relevant.values[voters.values]])
         terms = queries.terms
         by_term = Postings.build([terms])
-        idf = inverse_frequency(by_term.document_frequencies(terms.values), len(queries))
+        idf = inverse_frequency(by_term.document_frequencies(terms.values)[None], len(queries))[0]
         settings = IndexSettings(kind="exact" if len(queries) <= _EXACT_UP_TO else "opq", nprobe=6)
         by_embedding = {
             name: build_vector_index(vectors, vectors, settings, seed, throwaway=True)
@@ -132,38 +130,20 @@ class PastSearches:
         """For pairs of keys: whether the labels of that very query preferred another document."""
         return find_hashes(self.overruled, _pair_keys(queries, documents)) >= 0
 
-    def popularity(self, keys: np.ndarray) -> np.ndarray:
-        """The share of past queries to which each document was relevant, per thousand."""
-        return self.by_document.document_frequencies(keys) * (1000 / self.terms.rows)
-
     def vote(self, queries: Queries, top_results: Ragged) -> Tallies:
         """`top_results` holds the keys of each query's best documents so far, best first."""
-        neighbours = {"words": self._alike_in_words(queries), "results": self._alike_in_results(top_results)}
-        for name, index in self.by_embedding.items():
-            past, cosines = index.nearest(queries.records.embeddings[name], _NEIGHBOURS)
-            neighbours[name] = past, np.maximum(cosines, 0)
-        keys, offsets, tallies = _tally(
-            np.concatenate([rows.values for rows, _ in neighbours.values()]),
-            np.concatenate([likeness for _, likeness in neighbours.values()], dtype=float),
-            np.array([rows.offsets for rows, _ in neighbours.values()]),
-            *self.positives,
-            self.grades,
+        embeddings = queries.records.embeddings
+        nearest = stacked(
+            [index.nearest(embeddings[name], NEIGHBOURS) for name, index in self.by_embedding.items()]
         )
-        return Tallies(Ragged(keys, offsets), tallies[:, : len(keys)])
+        keys, offsets, tallies = cast_votes(
+            queries.grams[:], queries.is_term, top_results[:], nearest, *self._voting
+        )
+        return Tallies(Ragged(keys, offsets), tallies)
 
-    def _alike_in_words(self, queries: Queries) -> tuple[Ragged, np.ndarray]:
-        """Past queries found by BM25, and the cosine of their idf vectors with the query's."""
-        terms = queries.terms
-        idf = inverse_frequency(self.by_term.document_frequencies(terms.values), self.terms.rows)
-        past, _ = self.by_term.top_k(terms, idf, len(self.terms.values) / self.terms.rows, _NEIGHBOURS)
-        return past, _idf_cosines(*terms, idf, *past, *self.terms, self.norms)
-
-    def _alike_in_results(self, top_results: Ragged) -> tuple[Ragged, np.ndarray]:
-        """Past queries to which the top results were relevant."""
-        weights = 1 / (top_results.positions + 2.0)
-        average = len(self.by_document.docs) / self.terms.rows
-        past, scores = self.by_document.top_k(top_results, weights, average, _NEIGHBOURS)
-        return past, scores / (1 + scores)
+    @cached_property
+    def _voting(self) -> tuple[Any, ...]:
+        return self.by_term[:], self.terms[:], self.norms, self.by_document[:], self.positives[:], self.grades
 
     def to_tree(self) -> dict[str, Any]:
         return {
@@ -201,71 +181,6 @@ class PastSearches:
             tree.get("overruled", np.zeros(0, np.uint64)),
             SearchersWords.from_tree(tree["words"]) if tree.get("words") else None,
         )
-
-
-@small_kernel
-def _tally(
-    past: np.ndarray,
-    likeness: np.ndarray,
-    offsets: np.ndarray,
-    positives: np.ndarray,
-    positive_offsets: np.ndarray,
-    grades: np.ndarray,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """past and likeness (n,), one kind of neighbour after another, with offsets (kinds, queries + 1).
-
-    Returns each query's distinct keys, their offsets, and tallies (2 * kinds, at least keys).
-    A kind's first tally is dominated by the closest few neighbours; its second counts them all.
-    """
-    kinds, queries = len(offsets), offsets.shape[1] - 1
-    firsts, cast = np.zeros(kinds + 1, np.int64), np.zeros(queries, np.int64)
-    for kind in range(kinds):
-        firsts[kind + 1] = firsts[kind] + offsets[kind, -1]
-        for query in range(queries):
-            for voter in past[firsts[kind] + offsets[kind, query] : firsts[kind] + offsets[kind, query + 1]]:
-                cast[query] += positive_offsets[voter + 1] - positive_offsets[voter]
-    keys, ends = np.empty(cast.sum(), np.uint64), np.zeros(queries + 1, np.int64)
-    tallies, size = np.zeros((2 * kinds, len(keys))), 0
-    for query in range(queries):
-        slots = empty_slots(cast[query])
-        for kind in range(kinds):
-            for at in range(firsts[kind] + offsets[kind, query], firsts[kind] + offsets[kind, query + 1]):
-                close, broad = likeness[at] ** 8, likeness[at] ** 2
-                for vote in range(positive_offsets[past[at]], positive_offsets[past[at] + 1]):
-                    slot = slot_of(slots, keys, positives[vote])
-                    if slots[slot] < 0:
-                        slots[slot], keys[size] = size, positives[vote]
-                        size += 1
-                    tallies[kind, slots[slot]] += close * grades[vote]
-                    tallies[kinds + kind, slots[slot]] += broad * grades[vote]
-        ends[query + 1] = size
-    return keys[:size], ends, tallies
-
-
-@small_kernel
-def _idf_cosines(
-    terms: np.ndarray,
-    offsets: np.ndarray,
-    idf: np.ndarray,
-    past: np.ndarray,
-    past_offsets: np.ndarray,
-    past_terms: np.ndarray,
-    past_term_offsets: np.ndarray,
-    norms: np.ndarray,
-) -> np.ndarray:
-    """terms and idf (t,), past (n,), both with offsets (queries + 1,), every past query's terms -> (n,)."""
-    cosines = np.zeros(len(past))
-    for query in range(len(offsets) - 1):
-        slots, squares = slots_for(terms, offsets[query], offsets[query + 1]), 0.0
-        for at in range(offsets[query], offsets[query + 1]):
-            squares += idf[at] * idf[at]
-        for at in range(past_offsets[query], past_offsets[query + 1]):
-            for term in past_terms[past_term_offsets[past[at]] : past_term_offsets[past[at] + 1]]:
-                shared = slots[slot_of(slots, terms, term)]
-                if shared >= 0:
-                    cosines[at] += idf[shared] * idf[shared]
-            cosines[at] /= np.sqrt(squares) * norms[past[at]]
-    return cosines
 
 
 def _contradicted(

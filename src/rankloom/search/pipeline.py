@@ -37,7 +37,7 @@ class Ranking(NamedTuple):
     scores: np.ndarray
 
 
-@dataclass(frozen=True)
+@dataclass
 class Pipeline:
     snapshot: Snapshot
     models: Models
@@ -89,7 +89,8 @@ class Pipeline:
             queries = with_footing(queries, self.snapshot, self.models)
         batch = Batch(queries, request, self.snapshot, unrestricted(self.models), self.stopwatch)
         depth = depth or self.models.settings.ranker.candidates
-        sources, proposals = sources_for(self.models, request), dict[str, Proposal]()
+        sources = sources_for(self.models, request)
+        proposals: dict[str, Proposal] = {}
         for source in sources:
             proposals[source.name] = source.propose(batch, depth, proposals)
         tier = Tier(batch, Candidates.of(proposals), sources)
@@ -136,6 +137,10 @@ class Pipeline:
 
 
 def ranking_of(tiers: list[Tier]) -> Ranking:
+    tiers = [tier for tier in tiers if len(tier.places.values)] or tiers[:1]
+    if len(tiers) == 1:
+        places, offsets = tiers[0].places
+        return Ranking(Ragged(tiers[0].candidates.docs.values[places], offsets), tiers[0].scores[places])
     docs = [tier.places.holding(tier.candidates.docs.values[tier.places.values]) for tier in tiers]
     scores = [tier.places.holding(tier.scores[tier.places.values]) for tier in tiers]
     return Ranking(Ragged.side_by_side(docs), Ragged.side_by_side(scores).values)

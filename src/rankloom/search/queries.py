@@ -2,7 +2,6 @@
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -27,12 +26,8 @@ class Forms(NamedTuple):
     meanings: np.ndarray
     tokens: np.ndarray  # (terms,) uint64: each as it was typed, or the first token of one that is wider
 
-    @classmethod
-    def plain(cls, grams: Ragged) -> "Forms":
-        return cls(grams, own_meanings(len(grams.values)), grams.values)
 
-
-@dataclass(frozen=True)
+@dataclass
 class Queries:
     """`is_word` and `is_term` have an entry for each value of `grams`."""
 
@@ -43,6 +38,7 @@ class Queries:
     is_word: np.ndarray  # a token's rather than a pair
     is_term: np.ndarray  # scored by BM25: a token's, or a pair that postings hold
     forms: Forms
+    costs: np.ndarray  # (queries,) the highest at which a word of each was understood
     phrases: Mapping[int, np.ndarray]  # the docs of those terms of `forms` that no postings hold
 
     @classmethod
@@ -53,23 +49,36 @@ class Queries:
         literal_terms: Container[int] = (),
         phrases: Mapping[int, np.ndarray] | None = None,
     ) -> "Queries":
-        if literal_terms:
+        if literal_terms and any(word.unknown for each in words for word in each):
             words = [[word.unless_in(literal_terms) for word in each] for each in words]
-        chosen, costs, ends, has_others = list[int](), list[int](), [0], False
+        chosen: list[int] = []
+        costs: list[int] = []
+        ends, highest, has_others = [0], [], False
         for each in words:
             for word in each:
                 chosen += (form := word.forms[0]).tokens
                 costs += [form.cost] * len(form.tokens)
                 has_others = has_others or len(word.forms) + len(word.with_next) > 1
+            highest.append(max(costs[ends[-1] :], default=0))
             ends.append(len(chosen))
         tokens = Ragged(np.array(chosen, np.uint64), np.array(ends))
         terms, offsets, gram_of_token, flags, meanings, typed = _grams(*tokens, np.array(costs, np.int64))
         forms = Forms(grams := Ragged(terms, offsets), meanings, typed)
         if has_others:
             forms = _with_others(forms, words, tokens.holding(gram_of_token))
-        return cls(records, words, tokens, grams, flags[0], flags[1], forms, phrases or {})
+        return cls(
+            records,
+            words,
+            tokens,
+            grams,
+            flags[0],
+            flags[1],
+            forms,
+            np.array(highest, np.int64),
+            phrases or {},
+        )
 
-    @cached_property
+    @property
     def terms(self) -> Ragged:
         return self.grams.keep(self.is_term)
 
@@ -119,16 +128,6 @@ def term_for_all(tokens: Sequence[int]) -> int:
 
 
 @small_kernel
-def own_meanings(grams: int) -> np.ndarray:
-    """(grams, 4) for grams as their own forms, at no cost."""
-    meanings = np.empty((grams, 4), np.int64)
-    for gram in range(grams):
-        meanings[gram, FIRST], meanings[gram, SECOND] = gram, -1
-        meanings[gram, COST], meanings[gram, WIDTH] = 0, 1
-    return meanings
-
-
-@small_kernel
 def _grams(tokens: np.ndarray, offsets: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, ...]:
     """tokens and costs (t,), offsets (queries + 1,) -> each query's distinct grams (g,), their offsets,
     each token's gram (t,), `is_word` and `is_term` (2, g), and the meanings and tokens of their `Forms`.
@@ -148,7 +147,9 @@ def _grams(tokens: np.ndarray, offsets: np.ndarray, costs: np.ndarray) -> tuple[
                     size += 1
                 (gram_of_token if step else gram_of_pair)[at] = slots[slot]
         ends[query + 1] = size
-    flags, meanings = np.zeros((2, size), np.bool_), own_meanings(size)
+    flags, meanings = np.zeros((2, size), np.bool_), np.zeros((size, 4), np.int64)
+    for own in range(size):
+        meanings[own, WIDTH], meanings[own, FIRST], meanings[own, SECOND] = 1, own, -1
     for at in range(len(tokens) - 1, -1, -1):
         own = gram_of_token[at]
         flags[0, own], flags[1, own], typed[own], meanings[own, COST] = (

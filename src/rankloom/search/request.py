@@ -13,6 +13,7 @@ from rankloom.query.syntax import MAX_K
 from rankloom.query.where import Where
 
 MAX_QUERY_CHARACTERS = 10_000
+_WHOLE = int, Integral  # The first is far quicker to check.
 
 Stage = Literal["keyword", "embedding", "ranked", "unfiltered"]
 Matching = Literal["close", "broad"]
@@ -124,9 +125,9 @@ class Request:
     )
 
     def __post_init__(self) -> None:
-        if not isinstance(self.k, Integral) or not 1 <= self.k <= MAX_K:
+        if not isinstance(self.k, _WHOLE) or not 1 <= self.k <= MAX_K:
             raise InputError(f"k is {self.k!r}. It must be a whole number from 1 to {MAX_K:,}.")
-        if not isinstance(self.offset, Integral) or not 0 <= self.offset <= MAX_K - self.k:
+        if not isinstance(self.offset, _WHOLE) or not 0 <= self.offset <= MAX_K - self.k:
             raise InputError(
                 f"The offset is {self.offset!r}. It must be a whole number from 0 to {MAX_K:,} minus k."
             )
@@ -134,9 +135,9 @@ class Request:
         for name, default, read in _READERS:
             if (value := getattr(self, name)) is not default:
                 object.__setattr__(self, name, read(value))
-        if not self.is_close and (self.facets or self.sort):
+        if (self.facets or self.sort) and not self.is_close:
             raise InputError("Facets and sorting need a set of matches that has an edge. Use close matching.")
-        if self.is_close and not self.is_ranked:
+        if not self.is_ranked and self.is_close:
             raise InputError(f"The stage {self.stage!r} has no edge. Use it with broad matching.")
 
     @property

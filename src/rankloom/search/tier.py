@@ -2,12 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from rankloom._arrays import Ragged
+from rankloom._lazy import lazy
 from rankloom.search.batch import Batch
 from rankloom.search.candidates import Candidates
 from rankloom.search.features import Features, compute_features
@@ -29,15 +29,19 @@ class Tier:
     cause: str | None = None  # the action of the rules that moved its results
     places: Ragged = field(init=False)  # of the candidates that became results, best first
 
-    @cached_property
+    @lazy
     def inputs(self) -> Inputs:
         return Inputs(self.batch, self.candidates)
 
-    @cached_property
+    @lazy
     def features(self) -> Features:
         features = compute_features(self.inputs)
         self.batch.stopwatch.lap("features")
         return features
+
+    def copy(self) -> "Tier":
+        vars(other := object.__new__(Tier)).update(vars(self))
+        return other
 
     def keep(self, mask: np.ndarray) -> None:
         self.kept = mask if self.kept is None else self.kept & mask

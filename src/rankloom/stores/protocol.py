@@ -71,7 +71,7 @@ class Snapshot(Protocol):
     def average_length(self, field: str) -> float: ...
 
     def keyword(self, terms: Ragged, weights: np.ndarray, k: int) -> Found:
-        """The best docs by BM25, and their scores. `weights` takes the place of each term's idf."""
+        """The best docs by BM25, and their scores. `weights` replaces each term's idf; 0 leaves it out."""
 
     def nearest(self, embedding: str, vectors: np.ndarray, k: int) -> Found:
         """The best docs by cosine, and their cosines."""
@@ -84,6 +84,9 @@ class Snapshot(Protocol):
 
     def locate_leading(self, keys: Ragged, weights: np.ndarray, k: int) -> np.ndarray:
         """As `locate`, but once a row's `k` heaviest docs are found, the others may be -1 too."""
+
+    def contains(self, docs: np.ndarray) -> np.ndarray:
+        """(docs,) bool: which of these live docs are in this view."""
 
     def keys(self, docs: np.ndarray) -> np.ndarray: ...
 

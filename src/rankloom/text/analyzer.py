@@ -13,8 +13,7 @@ import Stemmer
 
 from rankloom._arrays import Ragged
 from rankloom._errors import InputError
-from rankloom._jit import small_kernel
-from rankloom.text.ngrams import search_terms
+from rankloom.text.ngrams import code_points, search_terms
 from rankloom.text.pinyin import pinyin_of
 from rankloom.text.tokens import BOUNDARY, NUMBER, TIED, UNSPACED, token_for
 from rankloom.text.words import (
@@ -35,8 +34,6 @@ LONGEST_WORD = 40  # that a vocabulary holds
 IS_UNSPACED = regex.compile(rf"[{UNSPACED_SCRIPTS}]")
 _TRAILING_ZEROS = regex.compile(r"\.00?$|(?<=\.[1-9])0$")
 _GAPS = regex.compile(r"[\s\-]+")
-_TEXT_BREAK_TOKEN = 1
-_BREAKS = {ITEM_BREAK: BOUNDARY, TEXT_BREAK: _TEXT_BREAK_TOKEN}
 _BATCH_TEXTS = 4096
 _CACHED_WORDS = 500_000
 _SPELLED_CHARACTERS = 160
@@ -47,7 +44,7 @@ Entry = tuple[str, int, int]  # a spelling, and the one or two tokens that it st
 
 class Analyzed(NamedTuple):
     tokens: Ragged  # uint64, in order
-    spelling: Ragged  # uint32 code points of the first words' spellings, with a space between them
+    spelling: Ragged  # uint32 code points of the first words' spellings, with a space around each
 
 
 @dataclass
@@ -73,7 +70,7 @@ class Analyzer:
         if language != "none" and language not in Stemmer.algorithms():
             raise InputError(f"No stemmer for {language!r}. Use none, {', '.join(Stemmer.algorithms())}.")
         self.language = language
-        self.tokens = _Cache(lambda word: _BREAKS[word] if word in _BREAKS else self._token(word))
+        self.tokens = _Cache(lambda word: BOUNDARY if word == ITEM_BREAK else self._token(word))
         self.spellings = _Cache(self._spelling)
         self._stemmer = None if language == "none" else Stemmer.Stemmer(language, 0)
         self._lock = threading.Lock()  # A Snowball stemmer holds state.
@@ -113,7 +110,7 @@ class Analyzer:
             token, spelling = tokens[word] & ~TIED, spellings[word]
             if token & UNSPACED:
                 yield from ((reading, token, 0) for reading in pinyin_of(word))
-            elif word not in _BREAKS and 0 < len(spelling) <= LONGEST_WORD:
+            elif word != ITEM_BREAK and 0 < len(spelling) <= LONGEST_WORD:
                 yield spelling, token, 0
                 if not word.isascii():
                     yield from ((STEM_MARK + stem, token, 0) for stem in self.stems(word)[1:])
@@ -135,19 +132,20 @@ class Analyzer:
 
     def _analyze_batch(self, texts: Sequence[str], seen: SeenWords | None) -> Analyzed:
         words: list[str] = []
+        spelled, spelling, token_ends, character_ends = [], self.spellings.__getitem__, [0], [0]
         for text in texts:
-            words += self.split(text.replace(TEXT_BREAK, " "))
-            words.append(TEXT_BREAK)
+            words += (own := self.split(text.replace(TEXT_BREAK, " ")))
+            padded = " ".join(["", *map(spelling, own[:_SPELLED_CHARACTERS]), ""])[:_SPELLED_CHARACTERS]
+            spelled.append(padded)
+            token_ends.append(len(words))
+            character_ends.append(character_ends[-1] + len(padded))
         tokens = np.fromiter(map(self.tokens.__getitem__, words), np.uint64, len(words))
-        spelled = " ".join(map(self.spellings.__getitem__, words))
-        characters = np.frombuffer(bytearray(spelled, "utf-32-le"), np.uint32)
         if seen is not None:
             seen.words.update(words)
             tied = np.flatnonzero(tokens & np.uint64(TIED)).tolist()
             seen.tied_pairs.update((words[at - 1], words[at]) for at in tied)
-        return Analyzed(
-            Ragged(*_split_tokens(tokens, len(texts))), Ragged(*_split_spelling(characters, len(texts)))
-        )
+        characters = code_points("".join(spelled))
+        return Analyzed(Ragged(tokens, np.array(token_ends)), Ragged(characters, np.array(character_ends)))
 
 
 class _Cache(dict[str, T], Generic[T]):
@@ -159,35 +157,3 @@ class _Cache(dict[str, T], Generic[T]):
             self.clear()
         self[word] = value = self._compute(word)
         return value
-
-
-@small_kernel
-def _split_tokens(tokens: np.ndarray, texts: int) -> tuple[np.ndarray, np.ndarray]:
-    """tokens (n,) uint64 with a break after each text -> the tokens alone, and offsets (texts + 1,)."""
-    kept, offsets = np.empty(len(tokens) - texts, np.uint64), np.zeros(texts + 1, np.int64)
-    size = text = 0
-    for token in tokens:
-        if token == _TEXT_BREAK_TOKEN:
-            text += 1
-            offsets[text] = size
-        else:
-            kept[size] = token
-            size += 1
-    return kept, offsets
-
-
-@small_kernel
-def _split_spelling(characters: np.ndarray, texts: int) -> tuple[np.ndarray, np.ndarray]:
-    """characters (n,) uint32 with a break after each text -> each text's start, padded with spaces."""
-    kept = np.empty(min(len(characters) + 1, texts * _SPELLED_CHARACTERS), np.uint32)
-    offsets = np.zeros(texts + 1, np.int64)
-    size = text = 0
-    for at in range(-1, len(characters)):
-        character = np.uint32(32) if at < 0 else characters[at]
-        if character == 0xFDD0:
-            text += 1
-            offsets[text] = size
-        elif text < texts and size - offsets[text] < _SPELLED_CHARACTERS:
-            kept[size] = character
-            size += 1
-    return kept[:size].copy(), offsets

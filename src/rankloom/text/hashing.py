@@ -40,7 +40,7 @@ def salted(terms: np.ndarray, salt: np.uint64) -> np.ndarray:
     return result
 
 
-@kernel
+@small_kernel
 def hash_rows(characters: np.ndarray, offsets: np.ndarray) -> np.ndarray:
     """characters (n,) uint32, offsets (rows + 1,) -> (rows,) uint64."""
     hashes = np.full(len(offsets) - 1, 2, np.uint64)

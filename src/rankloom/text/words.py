@@ -93,7 +93,8 @@ def without_accents(text: str) -> str:
 
 def written_words(text: str) -> list[str]:
     """Normalised, with their accents, and each with any of `TIES` that joins it to the one before."""
-    text = _POSSESSIVE.sub("", normalise(text))
+    if "'" in (text := normalise(text)):
+        text = _POSSESSIVE.sub("", text)
     if "." in text:
         text = _INITIALS.sub(lambda match: match[0].replace(".", ""), text)
     return (_ASCII_WORD if text.isascii() else _WORD).findall(text)
@@ -119,7 +120,7 @@ def can_join(first: str, second: str) -> bool:
 
 def is_spelt(spelling: str) -> bool:
     """Whether it is made of letters, in a script that has spaces. Only such a word can be misspelt."""
-    return _LETTERS.fullmatch(spelling) is not None
+    return spelling.isalpha() if spelling.isascii() else _LETTERS.fullmatch(spelling) is not None
 
 
 def is_han(text: str) -> bool:

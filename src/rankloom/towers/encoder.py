@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 
 from rankloom._arrays import unit_rows
-from rankloom._jit import kernel
+from rankloom._jit import kernel, prefetch, small_kernel
 from rankloom.records import Records
 from rankloom.towers.inputs import Inputs, Layout, Side, make_inputs
 
 _CHUNK_RECORDS = 4096
+_NO_DENSE_GROUPS = np.zeros((0, 0), np.float32)
 
 
 @dataclass(frozen=True)
@@ -31,13 +32,12 @@ class Towers:
         return self.encode_inputs(make_inputs(records, self.layout, side), side)
 
     def encode_inputs(self, inputs: Inputs, side: Side) -> np.ndarray:
-        gates = self.gates[side]
-        total = _gated_bags(self.table, self.scales, *inputs.bags, gates[: inputs.groups])
-        start = 0
-        for gate, vectors in zip(gates[inputs.groups :], inputs.dense, strict=True):
-            total += gate * unit_rows(vectors @ self.projections[side][start : start + vectors.shape[1]])
+        gates, dense, start = self.gates[side], _NO_DENSE_GROUPS, 0
+        for at, vectors in enumerate(inputs.dense, inputs.groups):
+            own = gates[at] * unit_rows(vectors @ self.projections[side][start : start + vectors.shape[1]])
+            dense = (dense + own if start else own).astype(np.float32, copy=False)
             start += vectors.shape[1]
-        return unit_rows(total)
+        return _embeddings(self.table, self.scales, *inputs.bags, gates, inputs.groups, dense)
 
     def to_tree(self) -> dict[str, Any]:
         return {
@@ -100,24 +100,45 @@ def quantise(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return codes, scales
 
 
-@kernel(fastmath=True)
-def _gated_bags(
-    table: np.ndarray, scales: np.ndarray, rows: np.ndarray, offsets: np.ndarray, gates: np.ndarray
+@small_kernel(fastmath=True)
+def _embeddings(
+    table: np.ndarray,
+    scales: np.ndarray,
+    rows: np.ndarray,
+    offsets: np.ndarray,
+    gates: np.ndarray,
+    groups: int,
+    dense: np.ndarray,
 ) -> np.ndarray:
-    """table (all, d), scales (all,), rows with offsets (n * groups + 1,), gates (groups,) -> (n, d)."""
-    width, groups = table.shape[1], len(gates)
-    total = np.zeros(((len(offsets) - 1) // groups, width), np.float32)
-    pooled = np.zeros(width, np.float32)
-    for bag in range(len(offsets) - 1):
-        for at in range(offsets[bag], offsets[bag + 1]):
-            codes, scale = table[rows[at]], scales[rows[at]]
+    """table (all, d), scales (all,), rows with offsets (n * groups + 1,), gates (groups or more,), and the
+    gated sum of the dense groups (n or 0, d) -> (n, d) unit rows.
+    """
+    width = np.uint64(table.shape[1])
+    total = np.zeros(((len(offsets) - 1) // groups, table.shape[1]), np.float32)
+    pooled = np.zeros(table.shape[1], np.float32)
+    for record in range(np.uint64(len(total))):
+        for group in range(groups):
+            bag = np.int64(record) * groups + group
+            for at in range(offsets[bag], offsets[bag + 1]):
+                prefetch(scales, rows[at])
+                for line in range(0, table.shape[1], 64):
+                    prefetch(table, rows[at] * table.shape[1] + line)
+            for at in range(offsets[bag], offsets[bag + 1]):
+                row = np.uint64(rows[at])
+                scale = scales[row]
+                for axis in range(width):
+                    pooled[axis] += scale * np.float32(table[row, axis])
+            squares = np.float32(1e-24)
             for axis in range(width):
-                pooled[axis] += scale * np.float32(codes[axis])
+                squares += pooled[axis] * pooled[axis]
+            factor = gates[group] / np.sqrt(squares)
+            for axis in range(width):
+                total[record, axis] += factor * pooled[axis]
+                pooled[axis] = 0
         squares = np.float32(1e-24)
         for axis in range(width):
-            squares += pooled[axis] * pooled[axis]
-        factor, merged = gates[bag % groups] / np.sqrt(squares), total[bag // groups]
+            total[record, axis] += dense[record, axis] if len(dense) else np.float32(0)
+            squares += total[record, axis] * total[record, axis]
         for axis in range(width):
-            merged[axis] += factor * pooled[axis]
-            pooled[axis] = 0
+            total[record, axis] /= np.sqrt(squares)
     return total

@@ -7,12 +7,13 @@ import numpy as np
 from pydantic import BaseModel, ConfigDict
 
 from rankloom._arrays import Ragged, unit_rows
+from rankloom._jit import small_kernel
 from rankloom.records import Records
 from rankloom.settings.towers import TowerRecipe
 from rankloom.tables.schema import Schema
 from rankloom.text import hash_text
 from rankloom.text.hashing import salted
-from rankloom.text.ngrams import character_grams, search_terms, word_grams
+from rankloom.text.ngrams import search_terms, title_grams, word_grams
 
 Side = Literal["query", "document"]
 GroupKind = Literal["title", "prose", "words", "values", "number", "location", "vector", "embedding"]
@@ -112,8 +113,7 @@ def make_inputs(records: Records, layout: Layout, side: Side) -> Inputs:
     groups = layout.groups(side)
     sparse = [group for group in groups if not group.width]
     first_row = 0 if layout.shared or side == "document" else layout.buckets
-    chunks = records.chunks(_CHUNK_RECORDS)  # Hashes take twice the room of table rows.
-    bags = Ragged.concatenate([_bags(chunk, sparse, layout, first_row) for chunk in chunks])
+    bags = _bags(records, sparse, layout, first_row)
     dense = [
         unit_rows(records.vectors[group.name]) if group.kind == "vector" else records.embeddings[group.name]
         for group in groups[len(sparse) :]
@@ -122,20 +122,29 @@ def make_inputs(records: Records, layout: Layout, side: Side) -> Inputs:
 
 
 def _bags(records: Records, groups: Sequence[Group], layout: Layout, first_row: int) -> Ragged:
-    bags = Ragged.concatenate([_hashes(records, group, layout) for group in groups])
-    rows = (bags.values >> np.uint64(8) & np.uint64(layout.buckets - 1)).astype(np.int32) + np.int32(
-        first_row
-    )
-    if len(groups) == 1 or len(records) == 1:  # Group after group is then also record after record.
-        return bags.holding(rows)
-    return bags.holding(rows).take(np.arange(bags.rows).reshape(len(groups), -1).T.ravel())
+    if (count := len(records.keys)) > _CHUNK_RECORDS:  # Hashes take twice the room of table rows.
+        chunks = records.chunks(_CHUNK_RECORDS)
+        return Ragged.concatenate([_bags(chunk, groups, layout, first_row) for chunk in chunks])
+    hashes, offsets = Ragged.concatenate([_hashes(records, group, layout) for group in groups])
+    bags = Ragged(_table_rows(hashes, layout.buckets, first_row), offsets)
+    if len(groups) == 1 or count == 1:  # Group after group is then also record after record.
+        return bags
+    return bags.take(np.arange(bags.rows).reshape(len(groups), -1).T.ravel())
+
+
+@small_kernel
+def _table_rows(hashes: np.ndarray, buckets: int, first_row: int) -> np.ndarray:
+    """hashes (n,) uint64 -> (n,) int32."""
+    rows = np.empty(len(hashes), np.int32)
+    for at in range(len(hashes)):
+        rows[at] = first_row + np.int64(hashes[at] >> np.uint64(8) & np.uint64(buckets - 1))
+    return rows
 
 
 def _hashes(records: Records, group: Group, layout: Layout) -> Ragged:
     if group.kind == "title":
-        parts = [word_grams(records.tokens[group.name])] if layout.grams != "characters" else []
-        parts += [character_grams(records.spelling, *_CHARACTER_GRAMS)] if layout.grams != "words" else []
-        return Ragged.side_by_side(parts)
+        sizes = _CHARACTER_GRAMS if layout.grams != "words" else (1, 0)
+        return title_grams(records.tokens[group.name], records.spelling, layout.grams != "characters", *sizes)
     if group.kind == "prose":  # Its pairs of words are too rare to learn, and would double the work.
         return search_terms(records.tokens[group.name])
     if group.kind == "words":

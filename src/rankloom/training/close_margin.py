@@ -26,7 +26,7 @@ def choose_margin(pipeline: Pipeline, searches: LabelledSearches, rows: np.ndarr
     for tier, view, judgments in _searched(pipeline, searches, rows):
         if len(tier.scores):
             found = grades_of(tier.candidates.docs, judgments)
-            is_outside = view.locate(view.keys(tier.candidates.docs.values)) < 0
+            is_outside = ~view.contains(tier.candidates.docs.values)
             firsts.append(found[tier.scores.argmax()])
             gaps.append((tier.scores.max() - tier.scores)[is_outside])
             grades.append(found[is_outside])
@@ -43,7 +43,7 @@ def describe_edge(pipeline: Pipeline, searches: LabelledSearches, rows: np.ndarr
     sizes, held = [], []
     for _, view, (relevant, grades) in _searched(pipeline, searches, rows):
         sizes.append(len(view))
-        held.append(grades[view.locate(view.keys(relevant.values)) >= 0].sum() / grades.sum())
+        held.append(grades[view.contains(relevant.values)].sum() / grades.sum())
     margin = pipeline.models.close_margin
     learned = (
         "alone, as validation found no others to be as good"

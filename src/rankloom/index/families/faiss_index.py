@@ -106,10 +106,18 @@ class FaissIndex:
                 self._latest = latest = count, nprobe, self._parameters(count, nprobe, None)
             parameters = latest[2]
         # One query gains nothing from threads, and on a busy machine waits milliseconds for them.
-        threads = faiss.omp_get_max_threads()
+        threads, shape = faiss.omp_get_max_threads(), (len(queries), min(count, self._shape[0]))
         faiss.omp_set_num_threads(threads if len(queries) > 1 else 1)
+        arrays = (
+            np.ascontiguousarray(queries, np.float32),
+            np.empty(shape, np.float32),
+            np.empty(shape, np.int64),
+        )
+        assert queries.shape[1] == self._shape[1]
+        asked, scores, rows = map(faiss.swig_ptr, arrays)
         try:
-            return self._index.search(queries, min(count, self._shape[0]), params=parameters)[1]
+            self._index.search_c(shape[0], asked, shape[1], scores, rows, parameters)  # without its wrapper
+            return arrays[2]
         except RuntimeError:
             if selector is None:
                 raise

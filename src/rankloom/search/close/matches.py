@@ -38,8 +38,10 @@ class Edge:
 
     def cut(self, conditions: Conditions) -> Matches:
         """A filter only cuts the set, so that a facet's count is the total after choosing that value."""
+        if not conditions.by_field:
+            return self.uncut
         view = conditions.narrow(self.uncut.view)
-        if self.broad is None or not conditions.by_field or len(view):
+        if self.broad is None or len(view):
             return self.uncut._replace(view=view)
         allowed = conditions.narrow(self._pipeline.snapshot)
         by_words = holders(allowed, self.broad.batch.queries, self._pipeline.models)
@@ -48,18 +50,16 @@ class Edge:
     def _of(self, broad: Tier) -> Matches:
         snapshot, models, docs = self._pipeline.snapshot, self._pipeline.models, broad.candidates.docs.values
         by_words = holders(snapshot, broad.batch.queries, models)
-        exact = broad.candidates.scores.get(EXACT, np.zeros(len(docs)))
-        if not by_words.is_whole and exact.max(initial=0) >= SAME_CODE:  # A part of a code means nothing.
-            return Matches(view_of(snapshot, docs[exact > 0]))
-        is_added, removed, best = exact > 0, _removed(broad), _NO_DOCS
+        is_added, removed, best = np.zeros(len(docs), bool), _removed(broad), _NO_DOCS
+        if EXACT in broad.candidates.proposals and len(broad.candidates.proposals[EXACT].scores):
+            is_added = (exact := broad.candidates.scores[EXACT]) > 0
+            if not by_words.is_whole and exact.max() >= SAME_CODE:  # A part of a code means nothing.
+                return Matches(view_of(snapshot, docs[is_added]))
         if models.close_margin is not None and len(docs):
-            is_added |= broad.scores >= broad.scores.max() - models.close_margin
-            best = np.setdiff1d(docs[broad.scores.argmax()], removed)
-        view = (
-            by_words.view.adjusted(docs[is_added], removed)
-            if is_added.any() or len(removed)
-            else by_words.view
-        )
+            is_added |= broad.scores >= broad.scores[top := broad.scores.argmax()] - models.close_margin
+            best = docs[top : top + 1] if broad.kept is None or broad.kept[top] else best
+        added = docs[is_added]
+        view = by_words.view.adjusted(added, removed) if len(added) or len(removed) else by_words.view
         return Matches(view, by_words, best=best)
 
 
@@ -69,10 +69,13 @@ def dropped_words(matches: Matches, queries: Queries, conditions: Conditions) ->
     Only a document that `conditions` allow is read, since the searcher sees no other.
     """
     by_words, words = matches.by_words, queries.words[0]
-    if by_words is None or by_words.is_whole or not len(by_words.view.docs(1)):
+    if by_words is None or by_words.is_whole or not len(docs := by_words.view.docs(1)):
         return []
-    views = view_of(matches.view, matches.best), by_words.view
-    docs = np.concatenate([conditions.narrow(view).docs(1) for view in views])
+    if conditions.by_field:
+        views = view_of(matches.view, matches.best), by_words.view
+        docs = np.concatenate([conditions.narrow(view).docs(1) for view in views])
+    else:
+        docs = np.concatenate([matches.best, docs])
     if not len(docs):
         return []
     held = _first_held(words, matches.view, docs)
@@ -86,7 +89,7 @@ def dropped_words(matches: Matches, queries: Queries, conditions: Conditions) ->
 def _first_held(words: Sequence[QueryWord], view: Snapshot, docs: np.ndarray) -> Sequence[Form | None]:
     """Each word's form in the first of `docs` that holds any of the words."""
     records, rows = view.records(docs)
-    for row in rows:
+    for row in rows.tolist():
         tokens = np.concatenate([field.row(row) for field in records.tokens.values()])
         if any(held := list(held_forms(words, tokens))):
             return held
@@ -95,7 +98,7 @@ def _first_held(words: Sequence[QueryWord], view: Snapshot, docs: np.ndarray) ->
 
 def _characters_joined(words: list[str]) -> Iterator[str]:
     """Chinese characters that were typed in a row become one word."""
-    for is_unspaced, run in groupby(words, lambda word: bool(IS_UNSPACED.match(word))):
+    for is_unspaced, run in groupby(words, lambda word: not word.isascii() and bool(IS_UNSPACED.match(word))):
         if is_unspaced:
             yield "".join(run)
         else:

@@ -1,6 +1,8 @@
 """The documents that hold the most of a query."""
 
-from itertools import pairwise
+import math
+from collections.abc import Mapping, Sequence
+from itertools import accumulate, chain, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -8,10 +10,9 @@ import numpy as np
 from rankloom._arrays import Ragged
 from rankloom.query.expressions import And, Or, Term
 from rankloom.search.models import Models
-from rankloom.search.queries import FIRST, Queries
+from rankloom.search.queries import FIRST, Queries, term_for_all
 from rankloom.search.rewriting.forms import QueryWord
 from rankloom.stores.protocol import Snapshot
-from rankloom.text.hashing import combine
 from rankloom.text.tokens import UNSPACED, term_for
 
 _MOST_TOKENS = 64  # of a query; the rest decide nothing
@@ -27,8 +28,10 @@ class Holders(NamedTuple):
 
 def holders(snapshot: Snapshot, queries: Queries, models: Models) -> Holders:
     """Of a single query: the documents with the greatest share of its idf, in any form of each word."""
-    learned, meaning = _learned_meanings(queries, models)
-    if learned and len(meant := snapshot.narrowed(meaning, {})):
+    known = models.past_searches.words if models.past_searches else None
+    meanings = known.meanings if known else {}  # such as that `couch` asks for titles with "sofa"
+    learned = tuple([word for word in queries.words[0] if term_for(word.forms[0].tokens[0]) in meanings])
+    if learned and len(meant := snapshot.narrowed(_meaning(learned, meanings, models), {})):
         snapshot = meant
     else:
         learned = ()
@@ -38,21 +41,16 @@ def holders(snapshot: Snapshot, queries: Queries, models: Models) -> Holders:
         return Holders(
             snapshot if learned else snapshot.narrowed(Or(()), {}), bool(learned) and is_known, learned
         )
-    words = Ragged.from_lengths(
-        np.array([term for row in rows for term in row], np.uint64), list(map(len, rows))
-    )
-    weights = np.ceil(_STEPS * snapshot.idf(words.values[words.offsets[:-1]], ())[0]).astype(np.int64)
-    view, most = snapshot.holding_most(words, weights, queries.phrases)
-    return Holders(snapshot if learned and not most else view, is_known and most == weights.sum(), learned)
+    words = Ragged(np.fromiter(chain(*rows), np.uint64), np.array([0, *accumulate(map(len, rows))]))
+    (idf,) = snapshot.idf(np.array([row[0] for row in rows], np.uint64), ()).tolist()
+    weights = [math.ceil(_STEPS * each) for each in idf]
+    view, most = snapshot.holding_most(words, np.array(weights), queries.phrases)
+    return Holders(snapshot if learned and not most else view, is_known and most == sum(weights), learned)
 
 
-def _learned_meanings(queries: Queries, models: Models) -> tuple[tuple[QueryWord, ...], And]:
-    """Such as that `couch` asks for titles with "sofa"."""
-    known = models.past_searches.words if models.past_searches else None
-    meanings = known.meanings if known else {}
-    words = tuple(word for word in queries.words[0] if term_for(word.forms[0].tokens[0]) in meanings)
+def _meaning(words: Sequence[QueryWord], meanings: Mapping[int, Sequence[int]], models: Models) -> And:
     terms = {term for word in words for term in meanings[term_for(word.forms[0].tokens[0])]}
-    return words, And(tuple(Term(models.schema.title, "words", (term,)) for term in sorted(terms)))
+    return And(tuple(Term(models.schema.title, "words", (term,)) for term in sorted(terms)))
 
 
 def _terms_by_token(queries: Queries, snapshot: Snapshot) -> tuple[list[list[int]], int]:
@@ -64,20 +62,18 @@ def _terms_by_token(queries: Queries, snapshot: Snapshot) -> tuple[list[list[int
         for gram in stood_for if held[term] or len(queries.phrases.get(term, ())) else ():
             by_gram.setdefault(gram, []).append(term)
     grams = {term: gram for gram, term in enumerate(queries.grams.values.tolist())}
-    tokens, rows, room = queries.tokens.values[:_MOST_TOKENS], [], _MOST_TERMS
-    for token, pairs in zip(tokens.tolist(), _unspaced_pairs(tokens), strict=True):
-        own, row = term_for(token), by_gram.get(grams[term_for(token)], [])
+    tokens, rows, room = queries.tokens.values[:_MOST_TOKENS].tolist(), [], _MOST_TERMS
+    for token, pairs in zip(tokens, _unspaced_pairs(tokens), strict=True):
+        row = by_gram.get(grams[own := term_for(token)], [])
         # A Chinese character counts only beside its neighbour, if any document has that pair: 手机, not 手表.
-        if pairs := [pair for pair in pairs if held[pair]]:
+        if pairs := list(filter(held.__getitem__, pairs)):
             row = [*pairs, *(term for term in row if term != own)]
         rows.append(row[: max(room, 1)])
         room -= len(row)
     return list(filter(None, rows)), rows.count([])
 
 
-def _unspaced_pairs(tokens: np.ndarray) -> list[list[int]]:
+def _unspaced_pairs(tokens: list[int]) -> list[list[int]]:
     """The terms that each token forms with its neighbours, in a script without spaces."""
-    is_paired = (tokens[:-1] & tokens[1:] & np.uint64(UNSPACED)).tolist()
-    terms = [np.uint64(term_for(token)) for token in tokens.tolist()] if any(is_paired) else []
-    pairs = [[int(combine(*terms[at : at + 2]))] if paired else [] for at, paired in enumerate(is_paired)]
+    pairs = [[term_for_all(pair)] if pair[0] & pair[1] & UNSPACED else [] for pair in pairwise(tokens)]
     return [before + after for before, after in pairwise([[], *pairs, []])][: len(tokens)]

@@ -38,7 +38,7 @@ def explanations(page: Page) -> None:
 
 def _sources(tier: Tier) -> list[tuple[str, ...]]:
     found = np.isfinite(tier.candidates.all_ranks.T[tier.places.values]).tolist()
-    return [tuple(compress(tier.candidates.ranks, each)) for each in found]
+    return [tuple(compress(tier.candidates.ranked_by, each)) for each in found]
 
 
 def _plan(page: Page) -> Iterator[str]:

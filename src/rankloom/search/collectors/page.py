@@ -2,9 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
+from rankloom._lazy import lazy
 from rankloom.search.close.matches import Edge, Matches
 from rankloom.search.conditions import Conditions
 from rankloom.search.models import Models
@@ -30,7 +30,7 @@ class Page:
     of_page: dict[str, Any] = field(default_factory=dict)  # attributes of `Hits`
     firing: Firing = field(default_factory=Firing)
 
-    @cached_property
+    @lazy
     def documents(self) -> list[dict[str, Any]]:
         """All stored fields of each of `ids`."""
         return self.reader.fields(self.ids)

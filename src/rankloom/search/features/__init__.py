@@ -72,6 +72,7 @@ class _Plan:
             ]
         )
         self.versus_best = np.array([each.versus_best for each in self.declared])
+        self.rows: np.ndarray | None = None  # of the features in all the blocks, once their heights are known
 
 
 def _one_row(inputs: Inputs, compute: Callable[[Inputs], np.ndarray]) -> np.ndarray:
@@ -91,8 +92,9 @@ def compute_features(inputs: Inputs, names: tuple[str, ...] | None = None) -> Fe
     with np.errstate(over="ignore"):
         blocks = [function(inputs, *arguments) for function, arguments in plan.blocks]
         values = np.concatenate(blocks, dtype=np.float32)
-    rows = np.array([0, *accumulate(map(len, blocks))])[plan.places[:, 0]] + plan.places[:, 1]
-    matrix = _assemble(values, rows, plan.versus_best, inputs.rows.offsets)
+    if plan.rows is None:
+        plan.rows = np.array([0, *accumulate(map(len, blocks))])[plan.places[:, 0]] + plan.places[:, 1]
+    matrix = _assemble(values, plan.rows, plan.versus_best, inputs.rows.offsets)
     return Features(plan.declared, plan.names, matrix)
 
 
@@ -104,15 +106,19 @@ def _assemble(
 
     A value that float32 cannot hold, such as the difference of two huge numbers, becomes missing.
     """
-    matrix = np.empty((values.shape[1], len(rows)), np.float32)
+    matrix, column = np.empty((values.shape[1], len(rows)), np.float32), np.empty(values.shape[1], np.float32)
     for query in range(len(offsets) - 1):
-        for feature, comparison in enumerate(versus_best):
-            own, best = values[rows[feature], offsets[query] : offsets[query + 1]], np.float32(-np.inf)
-            for at in range(len(own) if comparison else 0):
-                best = own[at] if own[at] > best else best  # A missing value is never the best.
+        candidates = range(np.uint64(offsets[query]), np.uint64(offsets[query + 1]))
+        for feature in range(np.uint64(len(rows))):
+            row, comparison, best = np.uint64(rows[feature]), versus_best[feature], np.float32(-np.inf)
+            if comparison:
+                for at in candidates:
+                    best = values[row, at] if values[row, at] > best else best  # What is missing never is.
             divisor = best + np.float32(1e-9) if comparison == RATIO else np.float32(1)
             shift = best if comparison == GAP else np.float32(0)
-            for at in range(len(own)):
-                value = (own[at] - shift) / divisor
-                matrix[offsets[query] + at, feature] = np.nan if np.isinf(value) else value
+            for at in candidates:  # Apart, so that it is vectorised.
+                value = (values[row, at] - shift) / divisor
+                column[at] = value if abs(value) < np.float32(np.inf) else np.float32(np.nan)
+            for at in candidates:
+                matrix[at, feature] = column[at]
     return matrix

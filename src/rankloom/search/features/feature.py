@@ -1,20 +1,18 @@
 """What a feature declares, and what it is computed from."""
 
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Concatenate, NamedTuple, ParamSpec, TypeVar
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from rankloom._arrays import Ragged
+from rankloom._lazy import lazy
 from rankloom.search.batch import Batch
 from rankloom.search.candidates import Candidates
 
 RATIO, GAP = 1, 2
 _TOP_CANDIDATES = 5
-
-P = ParamSpec("P")
-T = TypeVar("T")
 
 
 class Inputs:
@@ -24,9 +22,17 @@ class Inputs:
         self.queries, self.snapshot, self.models = batch.queries, batch.snapshot, batch.models
         self.candidates = candidates
         self.documents, rows = batch.snapshot.records(candidates.docs.values)
-        self.rows = candidates.docs.holding(rows)  # of each candidate in `documents`
-        self.owners = self.rows.owners  # each candidate's query
-        self.computed: dict[Hashable, Any] = {}
+        self.rows = Ragged(rows, candidates.docs.offsets)  # of each candidate in `documents`
+
+    @lazy
+    def owners(self) -> np.ndarray:
+        """Each candidate's query."""
+        return self.rows.owners
+
+    @lazy
+    def top(self) -> Ragged:
+        """The rows of the top candidates. Relevant documents are alike, even with no word of the query."""
+        return self.candidates.top(_TOP_CANDIDATES, self.rows.values)
 
 
 class Feature(NamedTuple):
@@ -44,17 +50,6 @@ class Feature(NamedTuple):
         return self._replace(name=f"{name}-best", versus_best=GAP)
 
 
-def once(function: Callable[Concatenate[Inputs, P], T]) -> Callable[Concatenate[Inputs, P], T]:
-    """For work that several features share: it is done once for each batch."""
-
-    def remembered(inputs: Inputs, /, *arguments: P.args, **_: P.kwargs) -> T:
-        if (result := inputs.computed.get(key := (function, *arguments))) is None:
-            result = inputs.computed[key] = function(inputs, *arguments, **_)
-        return result
-
-    return remembered
-
-
 @dataclass(frozen=True)
 class Part:
     """The computation of one feature: a row of `function(inputs, *arguments)`, which is called only once."""
@@ -69,10 +64,3 @@ class Part:
 
 def part(function: Callable[..., Any], row: int, *arguments: Any) -> Part:
     return Part(function, row, arguments)
-
-
-@once
-def top_candidates(inputs: Inputs) -> Ragged:
-    """Their rows. Relevant documents resemble each other, even those that share no word with the query."""
-    best = inputs.candidates.top(_TOP_CANDIDATES)
-    return best.holding(inputs.rows.values[best.values])

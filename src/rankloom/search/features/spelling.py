@@ -5,8 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from rankloom.search.features.feature import Feature, Inputs, part
-from rankloom.search.field_match import shared_trigrams
 from rankloom.search.models import Models
+from rankloom.search.title_match import shared_trigrams
 
 
 def features(models: Models) -> Iterator[Feature]:
@@ -15,7 +15,5 @@ def features(models: Models) -> Iterator[Feature]:
     yield from Feature("trigrams", part(_shares, 2)).with_ratio()
 
 
-def _shares(inputs: Inputs) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    asked, titles = inputs.queries.records.spelling, inputs.documents.spelling
-    of_query, of_title = shared_trigrams(asked, titles, inputs.rows)
-    return of_query, of_title, np.sqrt(of_query * of_title)
+def _shares(inputs: Inputs) -> np.ndarray:
+    return shared_trigrams(inputs.queries.records.spelling, inputs.documents.spelling, inputs.rows)

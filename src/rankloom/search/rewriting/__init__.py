@@ -1,7 +1,7 @@
 """What the words of a query may mean, given the words of the live catalogue."""
 
 from collections.abc import Container, Sequence
-from itertools import pairwise
+from itertools import compress, pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -22,7 +22,6 @@ MOST_REWRITTEN = 32  # words of a query; the rest are taken as typed
 _MOST_GUESSED = 12  # unknown words of a query
 _RARE = 3  # A word in no more documents than this may itself be a slip.
 _RARE_IDF = np.log(1000)  # In a small catalogue, every word is in only a few titles.
-_BLANKED = str.maketrans(dict.fromkeys([ITEM_BREAK, TEXT_BREAK], " "))
 
 
 def rewrite(
@@ -35,12 +34,14 @@ def rewrite(
     prefix: bool,
 ) -> list[QueryWord]:
     """`learned` has the words that past searchers used, and that no document has."""
-    written = analyzer.split(text.translate(_BLANKED))
+    written = analyzer.split(text.replace(ITEM_BREAK, " ").replace(TEXT_BREAK, " "))
     typed = [Form(analyzer.spellings[each], (analyzer.tokens[each],), AS_TYPED) for each in written]
-    words = [QueryWord(form.spelling, [form]) for form in typed]
+    words: list[QueryWord] = []
     if typed and (lexicon := snapshot.lexicon) is not None:
-        rewriter = _Rewriter(snapshot, lexicon, analyzer, title, learned, synonyms)
-        words[:MOST_REWRITTEN] = rewriter.words(written, typed, prefix)
+        words = _Rewriter(snapshot, lexicon, analyzer, title, learned, synonyms).words(written, typed, prefix)
+        del typed[:MOST_REWRITTEN]
+    for form in typed:
+        words.append(QueryWord(form.spelling, [form]))
     return words
 
 
@@ -62,7 +63,7 @@ class _Rewriter(NamedTuple):
         while at < len(typed):
             own, forms, taken = typed[at], held[written[at]], 1
             join = joins[at] if at < len(joins) else ""
-            joined = [form._replace(cost=SAME_WORD) for form in held.get(join, ())]
+            joined = [form._replace(cost=SAME_WORD) for form in held[join]] if held.get(join) else []
             size, synonyms = self._synonyms(tokens, at)
             if synonyms and (size > 1 or not forms or own.tokens[0] & UNSPACED):  # It needs no guess.
                 phrase = ("" if own.tokens[0] & UNSPACED else " ").join(spellings[at : at + (taken := size)])
@@ -77,9 +78,9 @@ class _Rewriter(NamedTuple):
                 is_cut = at == last and (
                     prefix or self._may_be_cut_short(own, own.spelling in spelt, spellings)
                 )
-                extra = self._beside_known(own, counts[written[at]], is_cut)
-                forms = [*forms, *synonyms, *_new(extra, words)]
-                words.append(QueryWord(own.spelling, forms, joined, is_held=True))
+                if extra := self._beside_known(own, counts[written[at]], is_cut):
+                    synonyms = [*synonyms, *_new(extra, words)]
+                words.append(QueryWord(own.spelling, forms + synonyms, joined, None, True))
             elif (guessed := guessed + 1) > _MOST_GUESSED:
                 words.append(QueryWord(own.spelling, [own]))
             elif chinese := read_pinyin(spellings[at:], self.snapshot, self.lexicon, at == last or prefix):
@@ -105,28 +106,26 @@ class _Rewriter(NamedTuple):
 
     def _held(self, written: list[str]) -> tuple[dict[str, list[Form]], dict[str, int], Container[str]]:
         """The catalogue's forms of each word, with no guessing; in how many documents; and its spellings."""
-        analyzer, offered = self.analyzer, dict[str, list[Form]]()
-        keys: dict[str, list[str]] = {}
-        for word in written:
-            spelling = analyzer.spellings[word]
-            offered[word], keys[word] = [Form(spelling, (analyzer.tokens[word],), AS_TYPED)], [spelling]
-            if analyzer.language != "english" and is_spelt(spelling):  # whose stemmer knows no accents
+        analyzer, words = self.analyzer, list(dict.fromkeys(written))
+        offered = [(word, analyzer.tokens[word], AS_TYPED) for word in words]
+        keys = [(word, analyzer.spellings[word]) for word in words]
+        for word in words if analyzer.language != "english" else ():  # Its stemmer knows no accents.
+            if is_spelt(analyzer.spellings[word]):
                 stems = analyzer.stems(word)
-                offered[word] += [Form(spelling, (token_for(each, each),), SAME_WORD) for each in stems[1:]]
-                keys[word] += [STEM_MARK + each for each in stems]
-        terms = [term_for(form.tokens[0]) for forms in offered.values() for form in forms]
-        counts = dict(zip(terms, self.snapshot.frequencies(np.array(terms, np.uint64)).tolist(), strict=True))
-        spelt = self.lexicon.spelt(key for each in keys.values() for key in each)
-        held = {}
-        for word, forms in offered.items():
-            own = term_for(forms[0].tokens[0])
-            held[word] = [form for form in forms if counts[term_for(form.tokens[0])]] + [
-                Form(forms[0].spelling, each.tokens, SAME_WORD)
-                for key in keys[word]
-                for each in spelt.get(key, ())
-                if not each.tokens[0] & UNSPACED and (term_for(each.tokens[0]) != own or each.tokens[1:])
-            ]
-        return held, {word: counts[term_for(forms[0].tokens[0])] for word, forms in offered.items()}, spelt
+                offered += [(word, token_for(each, each), SAME_WORD) for each in stems[1:]]
+                keys += [(word, STEM_MARK + each) for each in stems]
+        terms = [term_for(token) for _, token, _ in offered]
+        counts = self.snapshot.frequencies(np.array(terms, np.uint64)).tolist()
+        spelt = self.lexicon.spelt([key for _, key in keys])
+        held: dict[str, list[Form]] = {word: [] for word in words}
+        for word, token, cost in compress(offered, counts):
+            held[word].append(Form(analyzer.spellings[word], (token,), cost))
+        for word, key in keys:
+            for _, tokens, _, _ in spelt.get(key, ()):
+                is_other = tokens[1:] or term_for(tokens[0]) != term_for(analyzer.tokens[word])
+                if is_other and not tokens[0] & UNSPACED:
+                    held[word].append(Form(analyzer.spellings[word], tokens, SAME_WORD))
+        return held, dict(zip(words, counts, strict=False)), spelt
 
     def _beside_known(self, word: Form, documents: int, is_cut: bool) -> list[Form]:
         """Looser forms of a word that the catalogue has."""

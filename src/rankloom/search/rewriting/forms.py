@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from rankloom.text.tokens import UNSPACED, term_for
+from rankloom.text.tokens import UNSPACED, term_for, terms_of
 
 # SAME_WORD is another inflection, other accents, or the same letters joined or split.
 AS_TYPED, SAME_WORD, COMPLETED, ONE_EDIT, TWO_EDITS = range(5)
@@ -51,7 +51,11 @@ class QueryWord(NamedTuple):
 
 def held_forms(words: Sequence[QueryWord], tokens: np.ndarray) -> Iterator[Form | None]:
     """For each word, the first of its forms that a document's `tokens` hold."""
-    terms = set(map(term_for, tokens.tolist()))
+    terms = set(terms_of(tokens).tolist())
     for word in words:
-        forms = (*word.forms, *word.with_next)
-        yield next((form for form in forms if terms.issuperset(map(term_for, form.tokens))), None)
+        for form in (*word.forms, *word.with_next):
+            if terms.issuperset(map(term_for, form.tokens)):
+                yield form
+                break
+        else:
+            yield None

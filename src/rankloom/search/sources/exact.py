@@ -21,6 +21,7 @@ EXACT = "exact"
 OVERRULED, NUMBER, SAME_WORDS, SAME_TITLE, SAME_CODE, SAME_ID, VERY_ID = range(1, 8)
 MEANINGS = dict.fromkeys([OVERRULED, SAME_WORDS, SAME_TITLE], "title") | {SAME_CODE: "code"}
 _BY_NAME = {TITLE: SAME_WORDS, TITLE_AS_WRITTEN: SAME_TITLE, CODE: SAME_CODE, ID: SAME_ID}
+_NO_DOCS, _NO_SCORES = np.zeros(0, np.int64), np.zeros(0, np.float32)
 
 
 class Exact(Source):
@@ -33,9 +34,10 @@ class Exact(Source):
     def propose(self, batch: Batch, depth: int, earlier: Mapping[str, Proposal]) -> Proposal:
         snapshot, texts = batch.snapshot, query_texts(batch.queries.records)
         names = list(map(indexed_names, texts))
-        terms = Ragged.from_lengths(np.fromiter(chain(*names), np.uint64), list(map(len, names)))
-        if not np.count_nonzero(snapshot.frequencies(terms.values)):
-            return Proposal(Ragged(np.zeros(0, np.int64), 0 * terms.offsets), np.zeros(0))
+        hashes = np.fromiter(chain(*names), np.uint64)
+        if not any(snapshot.frequencies(hashes).tolist()):
+            return Proposal(Ragged(_NO_DOCS, np.zeros(len(texts) + 1, np.int64)), _NO_SCORES)
+        terms = Ragged.from_lengths(hashes, list(map(len, names)))
         asked = names_of(texts, [texts], texts)
         docs, _ = snapshot.keyword(terms, snapshot.idf(terms.values, ())[0], depth)
         records, rows = snapshot.records(docs.values)

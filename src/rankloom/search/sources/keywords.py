@@ -5,12 +5,13 @@ from collections.abc import Mapping
 import numpy as np
 
 from rankloom._arrays import Ragged
+from rankloom._jit import small_kernel
 from rankloom.index.segment import field_weights
 from rankloom.search.batch import Batch
 from rankloom.search.candidates import Proposal
 from rankloom.search.field_match import bm25_in
 from rankloom.search.models import KEYWORD, Models
-from rankloom.search.queries import COST, FIRST, SECOND
+from rankloom.search.queries import COST, FIRST
 from rankloom.search.request import Request
 from rankloom.search.rewriting.forms import COST_NAMES, SAME_WORD, STRENGTHS, Form, QueryWord
 from rankloom.search.sources.source import Source
@@ -27,19 +28,16 @@ class Keywords(Source):
 
     def propose(self, batch: Batch, depth: int, earlier: Mapping[str, Proposal]) -> Proposal:
         queries, snapshot = batch.queries, batch.snapshot
-        forms, idf = queries.forms, snapshot.idf(queries.grams.values, ())[0] * queries.is_term
-        weights = idf[forms.meanings[:, FIRST]]
-        if has_others := len(weights) > len(idf):
-            # However rare another form is, it weighs no more than the words that it stands for.
-            weights += np.append(idf, 0)[forms.meanings[:, SECOND:]].sum(axis=1)
-            weights = np.minimum(weights, snapshot.idf(forms.terms.values, ())[0])
-        weights *= STRENGTHS[forms.meanings[:, COST]]
-        docs, scores = snapshot.keyword(forms.terms.keep(weights > 0), weights[weights > 0], depth)
+        (terms, offsets), meanings, _ = forms = queries.forms
+        weights = form_weights(
+            snapshot.idf(terms, ()), offsets, meanings, queries.is_term, queries.grams.offsets
+        )
+        docs, scores = snapshot.keyword(forms.terms, weights, depth)
         if queries.phrases:
             docs, scores = _with_phrases(batch, docs, scores)
-        if has_others:
+        if len(terms) > len(queries.is_term):
             was_summed = (forms.terms.lengths > queries.grams.lengths)[docs.owners]
-            scores = np.where(was_summed, _by_word(batch, docs, idf), scores)
+            scores = np.where(was_summed, _by_word(batch, docs), scores)
             best = docs.best(scores, depth)
             docs, scores = best.holding(docs.values[best.values]), scores[best.values]
         return Proposal(docs, scores)
@@ -48,6 +46,24 @@ class Keywords(Source):
         return "; ".join(
             [super().describe(batch, proposal), *filter(None, map(_understood, batch.queries.words[0]))]
         )
+
+
+@small_kernel
+def form_weights(
+    idf: np.ndarray, offsets: np.ndarray, meanings: np.ndarray, is_term: np.ndarray, gram_offsets: np.ndarray
+) -> np.ndarray:
+    """The idf (1, f), offsets and meanings of `Forms`, is_term (g,) with its offsets -> weights (f,).
+
+    However rare another form is, it weighs no more than the words that it stands for.
+    """
+    weights = np.zeros(len(meanings))
+    for query in range(len(offsets) - 1):
+        for form in range(offsets[query], offsets[query + 1]):
+            for gram in meanings[form, FIRST:]:
+                if gram >= 0 and is_term[gram]:  # A query's first forms are its grams.
+                    weights[form] += idf[0, gram - gram_offsets[query] + offsets[query]]
+            weights[form] = min(weights[form], idf[0, form]) * STRENGTHS[meanings[form, COST]]
+    return weights
 
 
 def _with_phrases(batch: Batch, docs: Ragged, scores: np.ndarray) -> tuple[Ragged, np.ndarray]:
@@ -60,18 +76,19 @@ def _with_phrases(batch: Batch, docs: Ragged, scores: np.ndarray) -> tuple[Ragge
         for row in range(terms.rows)
     ]
     more = Ragged.from_lengths(np.concatenate(rows), list(map(len, rows)))
-    more = more.keep(batch.snapshot.locate(batch.snapshot.keys(more.values)) >= 0)
+    more = more.keep(batch.snapshot.contains(more.values))
     every, _ = Ragged.side_by_side([docs, more]).distinct()
     return every, np.append(scores, 0)[docs.find(every)]
 
 
-def _by_word(batch: Batch, docs: Ragged, idf: np.ndarray) -> np.ndarray:
+def _by_word(batch: Batch, docs: Ragged) -> np.ndarray:
     """BM25 with a word's forms as one term, so that several loose forms never add up to more than it."""
     records, rows = batch.snapshot.records(docs.values)
     weights = dict(zip(records.tokens, field_weights(records, batch.models.schema.title), strict=True))
     fields = [each for name, weight in weights.items() for each in [records.tokens[name].take(rows)] * weight]
     length = sum(weight * batch.snapshot.average_length(name) for name, weight in weights.items())
     places = docs.holding(np.arange(len(rows)))
+    idf = batch.snapshot.idf(batch.queries.grams.values, ())[0] * batch.queries.is_term
     return bm25_in(batch.queries.forms, idf, Ragged.side_by_side(fields), places, length)
 
 

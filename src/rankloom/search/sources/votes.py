@@ -2,6 +2,10 @@
 
 from collections.abc import Mapping
 
+import numpy as np
+
+from rankloom._arrays import Ragged, best_places
+from rankloom._jit import small_kernel
 from rankloom.search.batch import Batch
 from rankloom.search.candidates import Candidates, Proposal
 from rankloom.search.models import Models
@@ -24,12 +28,28 @@ class Votes(Source):
     def propose(self, batch: Batch, depth: int, earlier: Mapping[str, Proposal]) -> Proposal:
         snapshot, past, so_far = batch.snapshot, batch.models.past_searches, Candidates.of(earlier)
         assert past is not None
-        top = so_far.top(TOP_RESULTS)
-        tallies = past.vote(batch.queries, top.holding(snapshot.keys(so_far.docs.values[top.values])))
+        top, offsets = so_far.top(TOP_RESULTS, so_far.docs.values)
+        tallies = past.vote(batch.queries, Ragged(snapshot.keys(top), offsets))
         # Deleted and filtered documents are dropped first, so that they don't use up the depth.
-        totals = tallies.counts.sum(axis=0)
-        docs = snapshot.locate_leading(tallies.keys, totals, depth // 2)
-        is_live = docs >= 0
-        live, totals = tallies.keys.holding(docs).keep(is_live), totals[is_live]
-        best = live.best(totals, depth // 2)
-        return Proposal(best.holding(live.values[best.values]), totals[best.values], tallies)
+        docs = snapshot.locate_leading(tallies.keys, totals := tallies.counts[-1], depth // 2)
+        best, offsets, scores = best_found(docs, totals, tallies.keys.offsets, depth // 2)
+        return Proposal(Ragged(best, offsets), scores, tallies)
+
+
+@small_kernel
+def best_found(
+    docs: np.ndarray, scores: np.ndarray, offsets: np.ndarray, k: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """docs, -1 for none, and scores (n,), offsets (rows + 1,) -> each row's best k, offsets and scores."""
+    places, ends, size = np.empty(len(docs), np.int64), np.zeros(len(offsets), np.int64), 0
+    kept = np.empty(len(docs))
+    for row in range(len(offsets) - 1):
+        for at in range(offsets[row], offsets[row + 1]):
+            places[size], kept[size] = at, scores[at]
+            size += docs[at] >= 0
+        ends[row + 1] = size
+    best, ends = best_places(kept, ends, k)
+    best_scores = np.empty(len(best), np.float32)
+    for at, place in enumerate(best):
+        best[at], best_scores[at] = docs[places[place]], kept[place]
+    return best, ends, best_scores

@@ -39,7 +39,9 @@ class FolderReader(Generic[M]):
 
     def fields(self, ids: Sequence[str]) -> list[dict[str, Any]]:
         """The stored fields of each of `ids`, which must all be in the snapshot."""
-        statement = f"SELECT id, fields FROM documents WHERE id IN ({','.join('?' * len(ids))})"
+        # Unlike `IN`, a join builds no index of the ids.
+        listed = f"(VALUES {'(?),' * len(ids)} (NULL))"
+        statement = f"SELECT id, fields FROM {listed} CROSS JOIN documents ON id = column1"
         stored = dict(self.connection.execute(statement, ids))
         try:
             return json.loads(f"[{','.join([stored[each] for each in ids])}]")

@@ -89,7 +89,7 @@ class ClusterSnapshot:
         counts = self.statistics.frequencies(
             np.concatenate([terms, *(field_terms(each, terms) for each in fields)])
         )
-        return inverse_frequency(counts, self.statistics.documents).reshape(1 + len(fields), len(terms))
+        return inverse_frequency(counts.reshape(1 + len(fields), len(terms)), self.statistics.documents)
 
     def average_length(self, field: str) -> float:
         return self.statistics.averages[field]
@@ -99,7 +99,7 @@ class ClusterSnapshot:
         counts = self.statistics.frequencies(terms.values)
         weights = weights.astype(np.float32)
         rarest = terms.best(weights)
-        rarest = rarest.keep(counts[rarest.values] > 0)
+        rarest = rarest.keep((counts * weights)[rarest.values] > 0)
         terms, weights = rarest.holding(terms.values[rarest.values]), weights[rarest.values]
         words, boosts = encoded_hashes(terms.values).to_list(), weights.tolist()
         spans = [
@@ -146,6 +146,9 @@ class ClusterSnapshot:
             docs[places] = self.locate(keys.values[places])
             tried, reach = reach, 8 * reach
         return docs
+
+    def contains(self, docs: np.ndarray) -> np.ndarray:
+        return self.locate(self.keys(docs)) >= 0
 
     def keys(self, docs: np.ndarray) -> np.ndarray:
         return docs.astype(np.uint64) << np.uint64(1)
