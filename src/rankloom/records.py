@@ -83,6 +83,17 @@ class Records:
     def concatenate(parts: Sequence["Records"]) -> "Records":
         return _combine(parts, _concatenate)
 
+    @staticmethod
+    def gather(parts: Sequence[tuple["Records", np.ndarray]]) -> "Records":
+        """Some rows of each part. A named column is copied once it is read, since a search reads few."""
+        rows = [own for _, own in parts]
+        by_name = {name: [vars(each)[name] for each, _ in parts] for name in vars(parts[0][0])}
+        gathered: dict[str, Any] = {
+            name: _Gathered(nodes, rows) if isinstance(nodes[0], dict) else _gather(nodes, rows)
+            for name, nodes in by_name.items()
+        }
+        return Records(**gathered)
+
     def to_tree(self) -> dict[str, Any]:
         return {
             "keys": self.keys,
@@ -115,6 +126,27 @@ class Records:
         )
 
 
+class _Gathered(Mapping[str, Any]):
+    def __init__(self, groups: list[dict[str, Any]], rows: list[np.ndarray]) -> None:
+        self._groups, self._rows = groups, rows
+        self._read: dict[str, Any] = {}
+
+    def __getitem__(self, name: str) -> Any:
+        if name not in self._read:
+            self._read[name] = _gather([each[name] for each in self._groups], self._rows)
+        return self._read[name]
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._groups[0])
+
+    def __len__(self) -> int:
+        return len(self._groups[0])
+
+
+def _gather(columns: list[Any], rows: list[np.ndarray]) -> Any:
+    return _concatenate(list(map(_take, columns, rows)))
+
+
 def _take(column: Any, rows: np.ndarray) -> Any:
     return column.take(rows) if isinstance(column, Ragged) else column[rows]
 
@@ -125,7 +157,7 @@ def _concatenate(columns: list[Any]) -> Any:
 
 def _combine(parts: Sequence[Records], merge: Callable[[list[Any]], Any]) -> Records:
     def merged(nodes: list[Any]) -> Any:
-        if isinstance(nodes[0], dict):
+        if isinstance(nodes[0], dict | _Gathered):
             return {name: merged([node[name] for node in nodes]) for name in nodes[0]}
         return merge(nodes)
 

@@ -102,7 +102,7 @@ class SegmentSet:
         """Each segment that holds some of `docs`, their places in `docs`, and their rows in it."""
         owners = self._firsts.searchsorted(docs, "right") - 1
         for number, (segment, first, _) in enumerate(self.parts):
-            if len(places := np.flatnonzero(owners == number)):
+            if len(places := (owners == number).nonzero()[0]):
                 yield segment, places, docs[places] - first
 
     def _best(self, found: list[Found], k: int) -> Found:

@@ -115,7 +115,7 @@ class SegmentSnapshot(SegmentSet):
         if len(self.segments) == 1 or docs.max(initial=0) < len(self.segments[0]) or not len(docs):
             return self.segments[0].records, docs
         groups = list(self.by_segment(docs))
-        gathered = Records.concatenate([segment.records.take(rows) for segment, _, rows in groups])
+        gathered = Records.gather([(segment.records, rows) for segment, _, rows in groups])
         return gathered, np.concatenate([places for _, places, _ in groups]).argsort()
 
     def docs(self, limit: int | None = None) -> np.ndarray:

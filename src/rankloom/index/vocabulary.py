@@ -175,10 +175,11 @@ def _equal(characters: np.ndarray, offsets: np.ndarray, tokens: np.ndarray, want
             firsts[word] += half * (_order(characters, start, wanted, starts[word], starts[word + 1]) < 0)
             prefetch(offsets, firsts[word] + ((room - half) >> 1) - 1)
         room -= half
-    for word, row in enumerate(firsts):
+    for word in range(len(firsts)):
+        row = int(firsts[word])
         while row < rows and _order(characters, offsets[row], wanted, starts[word], starts[word + 1]) == 0:
             row += 1
-        ends[word], size = row, size + int(row - firsts[word])
+        ends[word], size = row, size + row - firsts[word]
     found, size = np.empty((4, size), np.uint64), 0
     for word in range(len(firsts)):
         for row in range(firsts[word], ends[word]):
