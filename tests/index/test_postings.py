@@ -68,3 +68,12 @@ def test_find_hashes_equals_a_dict_even_when_hashes_are_not_spread(held, others)
     places = {value: at for at, value in enumerate(ordered)}
     found = find_hashes(np.array(ordered, np.uint64), np.array(wanted, np.uint64))
     assert found.tolist() == [places.get(value, -1) for value in wanted]
+
+
+@given(st.integers(0, 2**32 - 1))
+def test_top_k_of_lists_that_are_spread_over_many_windows(seed):
+    postings, _ = corpus(np.random.default_rng(seed), 3000)
+    spread = postings._replace(docs=postings.docs * np.int32(1000), documents=3_000_000)
+    asked = Ragged.from_lengths(WORDS[[0, 3, 20, 50]], [4]), np.array([1.0, 2, 3, 4]), 5.5, 50
+    (docs, scores), (far_docs, far_scores) = postings.top_k(*asked), spread.top_k(*asked)
+    assert (far_docs.values.tolist(), far_scores.tolist()) == ((1000 * docs.values).tolist(), scores.tolist())

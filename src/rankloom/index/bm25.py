@@ -4,13 +4,15 @@ import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
 from rankloom._arrays import slot_of, slots_for
-from rankloom._jit import kernel
+from rankloom._jit import inner_kernel, kernel, prefetch
 from rankloom.index.heap import VACANT, drain, entry_of, replace_worst, score_of
 
 K1 = 1.2
 B = 0.75
 BLOCK = 32  # postings that share one upper bound
-_WINDOW = 8192  # documents whose running scores stay in the first-level cache
+_WINDOW = 1 << 17  # documents that are summed at once, at most
+_BATCH = 1024  # postings of a term in one window, at most, so that the threshold rises early
+_FETCHED = 256  # postings of each term, all at once: a short list ends before the processor would read ahead
 _NO_DOCUMENT = 1 << 31
 _MARGIN = np.float32(1 + 1e-4)  # Bounds are widened, so that rounding never drops a document.
 
@@ -123,28 +125,36 @@ def _search(
     bounds, rest = np.zeros(terms, np.float32), np.zeros(terms + 1, np.float32)  # rest[t] sums bounds[t:]
     for term in range(terms - 1, -1, -1):
         peak = np.float32(0)
+        for at in range(cursors[term], min(ends[term], cursors[term] + _FETCHED), 16):
+            prefetch(docs, at)
+            prefetch(lengths, at)
+            prefetch(frequencies, at)
         for number in range(cursors[term] // BLOCK, (ends[term] - 1) // BLOCK + 1):
             peak = max(peak, peaks[number])
         bounds[term] = weights[term] * peak * scale
         rest[term] = rest[term + 1] + bounds[term]
     threshold = _first_threshold(lists, docs, frequencies, lengths, slope, allowed, heap)
-    running, touched = np.zeros(_WINDOW, np.float32), np.zeros(_WINDOW // 64, np.uint64)
-    found, partial = np.empty(_WINDOW + 1, np.uint32), np.empty(_WINDOW + 1, np.float32)
+    running, touched = np.empty(_WINDOW, np.float32), np.zeros(_WINDOW // 64, np.uint64)
+    busy = np.zeros(len(touched) // 64, np.uint64)  # a bit for each word of `touched` that has any
+    room = min(terms * _BATCH, _WINDOW) + 1
+    found, partial = np.empty(room, np.uint32), np.empty(room, np.float32)
     block, essential = np.empty(BLOCK, np.float32), terms
     while True:
         while essential and rest[essential - 1] < threshold:
             essential -= 1
-        start = _NO_DOCUMENT
+        start = past = _NO_DOCUMENT
         for term in range(essential):
             if cursors[term] < ends[term]:
                 start = min(start, docs[cursors[term]])
+            if cursors[term] + _BATCH < ends[term]:
+                past = min(past, docs[cursors[term] + _BATCH])
         if start == _NO_DOCUMENT:
             return
-        count, others = 0, rest[essential]
+        count, others, past = 0, rest[essential], min(past, start + _WINDOW)
         for term in range(essential):
             at, end, weight = cursors[term], ends[term], weights[term]
             # A lone essential term needs no window, only a bounded batch.
-            stop = min(end, at + 8 * BLOCK) if essential == 1 else _seek(docs, at, end, start + _WINDOW)
+            stop = min(end, at + 8 * BLOCK) if essential == 1 else _seek(docs, at, end, past)
             needed = threshold - (rest[0] - bounds[term]) * _MARGIN
             while at < stop:
                 block_end = min(stop, (at // BLOCK + 1) * BLOCK)
@@ -164,16 +174,21 @@ def _search(
                     else:
                         for item in range(size):
                             slot = np.uint64(docs[first + item] - start)
-                            running[slot] += block[item]
-                            touched[slot >> np.uint64(6)] |= np.uint64(1) << (slot & np.uint64(63))
+                            is_new = not touched[slot >> np.uint64(6)] >> (slot & np.uint64(63)) & np.uint64(
+                                1
+                            )
+                            running[slot] = block[item] if is_new else running[slot] + block[item]
+                            _set_bit(touched, slot)
+                            _set_bit(busy, slot >> np.uint64(6))
                 at = block_end
             cursors[term] = stop
-        for word in range(len(touched) if essential > 1 else 0):
-            bits, touched[word] = touched[word], 0
-            while bits:
-                slot = np.uint64(64 * word) + np.uint64(trailing_zeros(bits))
-                bits &= bits - np.uint64(1)
-                found[count], partial[count], running[slot] = start + np.int64(slot), running[slot], 0
+        for group in range(np.uint64(len(busy))):
+            while busy[group]:
+                word = np.uint64(64) * group + np.uint64(trailing_zeros(busy[group]))
+                slot = np.uint64(64) * word + np.uint64(trailing_zeros(touched[word]))
+                touched[word] &= touched[word] - np.uint64(1)
+                busy[group] &= busy[group] - np.uint64(touched[word] == 0)
+                found[count], partial[count] = start + np.int64(slot), running[slot]
                 count += partial[count] + others >= threshold
         if len(allowed):
             kept = 0
@@ -199,7 +214,12 @@ def _search(
             threshold = max(threshold, score_of(heap[0]))
 
 
-@kernel
+@inner_kernel
+def _set_bit(words: np.ndarray, bit: np.uint64) -> None:
+    words[bit >> np.uint64(6)] |= np.uint64(1) << (bit & np.uint64(63))
+
+
+@inner_kernel
 def _first_threshold(
     lists: tuple[np.ndarray, np.ndarray, np.ndarray],
     docs: np.ndarray,
@@ -223,7 +243,7 @@ def _first_threshold(
     return np.float32(0)
 
 
-@kernel(inline="always")
+@inner_kernel
 def _seek(docs: np.ndarray, at: int, end: int, wanted: int) -> int:
     """The first place in docs[at:end] that holds `wanted` or more: gallop, then bisect without branches."""
     step = 8

@@ -2,25 +2,25 @@
 
 import numpy as np
 
-from rankloom._jit import kernel
+from rankloom._jit import inner_kernel, kernel
 
 VACANT = np.iinfo(np.int64).min
 _LOW_BITS = 0x7FFFFFFF
 
 
-@kernel
+@inner_kernel
 def entry_of(score: np.float32, row: int) -> int:
     bits = np.int64(np.float32(score).view(np.int32))
     return int((bits ^ ((bits >> 31) & _LOW_BITS)) << 32 | (_LOW_BITS - np.int64(row)))
 
 
-@kernel
+@inner_kernel
 def score_of(entry: int) -> np.float32:
     bits = entry >> 32
     return np.int32(bits ^ ((bits >> 31) & _LOW_BITS)).view(np.float32)
 
 
-@kernel
+@inner_kernel
 def replace_worst(heap: np.ndarray, size: int, entry: int) -> None:
     """heap (more than size,) int64 holds its worst entry first, and a spare slot after its last."""
     heap[size] = np.iinfo(np.int64).max

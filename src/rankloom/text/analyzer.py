@@ -70,8 +70,8 @@ class Analyzer:
         if language != "none" and language not in Stemmer.algorithms():
             raise InputError(f"No stemmer for {language!r}. Use none, {', '.join(Stemmer.algorithms())}.")
         self.language = language
-        self.tokens = _Cache(lambda word: BOUNDARY if word == ITEM_BREAK else self._token(word))
-        self.spellings = _Cache(self._spelling)
+        self.tokens = _Cache(self._token)
+        self.spellings = _Cache(str if self.is_format_1 else spelling_of)
         self._stemmer = None if language == "none" else Stemmer.Stemmer(language, 0)
         self._lock = threading.Lock()  # A Snowball stemmer holds state.
 
@@ -119,12 +119,11 @@ class Analyzer:
             if len(joined) <= LONGEST_WORD and can_join(spellings[first], spellings[second]):
                 yield joined, tokens[first] & ~TIED, tokens[second]
 
-    def _spelling(self, word: str) -> str:
-        return spelling_of(word)
-
     def _token(self, word: str) -> int:
-        spelling, tied = spelling_of(word), TIED * (word[0] in TIES + SIGNS)
-        if IS_UNSPACED.match(word):
+        if word == ITEM_BREAK:
+            return BOUNDARY
+        spelling, tied = self.spellings[word], TIED * (word[0] in TIES + SIGNS)
+        if not word.isascii() and IS_UNSPACED.match(word):
             return token_for(word, word, UNSPACED)
         if "0" <= spelling[:1] <= "9":
             return token_for(_TRAILING_ZEROS.sub("", spelling), spelling, NUMBER | tied)

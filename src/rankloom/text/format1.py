@@ -4,6 +4,7 @@ import regex
 
 from rankloom.text.analyzer import IS_UNSPACED, Analyzer
 from rankloom.text.hashing import hash_text
+from rankloom.text.tokens import BOUNDARY
 from rankloom.text.words import ITEM_BREAK, TEXT_BREAK, UNSPACED_SCRIPTS, fold
 
 _LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{UNSPACED_SCRIPTS}]]"
@@ -17,8 +18,7 @@ class Format1Analyzer(Analyzer):
     def split(self, text: str) -> list[str]:
         return _WORD.findall(_POSSESSIVE.sub("", fold(text)))
 
-    def _spelling(self, word: str) -> str:
-        return word
-
     def _token(self, word: str) -> int:
+        if word == ITEM_BREAK:
+            return BOUNDARY
         return hash_text(word) | 1 if IS_UNSPACED.match(word) else hash_text(self.stem(word))

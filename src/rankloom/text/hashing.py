@@ -7,18 +7,20 @@ import numpy as np
 
 from rankloom._jit import kernel, small_kernel
 
+_new_hasher = blake2b(digest_size=8).copy
+
 
 def hash_text(text: str) -> int:
     """An even, non-zero hash."""
-    digest = blake2b(text.encode("utf-8", "surrogatepass"), digest_size=8).digest()
-    return (int.from_bytes(digest, "little") | 2) & ~1
+    (hasher := _new_hasher()).update(text.encode("utf-8", "surrogatepass"))
+    return (int.from_bytes(hasher.digest(), "little") | 2) & ~1
 
 
 def hash_texts(texts: Iterable[str]) -> np.ndarray:
     """`hash_text` of each."""
-    digests, fresh = bytearray(), blake2b(digest_size=8).copy
+    digests = bytearray()
     for text in texts:
-        (hasher := fresh()).update(text.encode("utf-8", "surrogatepass"))
+        (hasher := _new_hasher()).update(text.encode("utf-8", "surrogatepass"))
         digests += hasher.digest()
     return (np.frombuffer(digests, "<u8") | np.uint64(2)) & ~np.uint64(1)
 

@@ -24,7 +24,9 @@ _NOT_OF_THE_STEM = 0xF | _SPELLING | TIED
 
 
 def token_for(stem: str, written: str, flags: int = 0) -> int:
-    return hash_text(stem) & ~_NOT_OF_THE_STEM | hash_text(written) & _SPELLING | _NEVER_ZERO | flags
+    of_stem = hash_text(stem)
+    as_written = of_stem if written == stem else hash_text(written)
+    return of_stem & ~_NOT_OF_THE_STEM | as_written & _SPELLING | _NEVER_ZERO | flags
 
 
 def term_for(token: int) -> int:

@@ -93,7 +93,9 @@ def without_accents(text: str) -> str:
 
 def written_words(text: str) -> list[str]:
     """Normalised, with their accents, and each with any of `TIES` that joins it to the one before."""
-    if "'" in (text := normalise(text)):
+    if (text := normalise(text)).isascii() and text.replace(" ", "").isalpha():  # as most queries are
+        return text.split()
+    if "'" in text:
         text = _POSSESSIVE.sub("", text)
     if "." in text:
         text = _INITIALS.sub(lambda match: match[0].replace(".", ""), text)
