@@ -28,6 +28,11 @@ def slow_near(words, typed, edits, same_start, as_prefix):
 
 
 def check_lexicon(lexicon, words, chance):
+    asked = [*sorted(words), *(made_up(chance) for _ in range(5))]
+    found = lexicon.spelt(asked * 2)
+    assert {spelling: [word.spelling for word in each] for spelling, each in found.items()} == {
+        word: [word] for word in words
+    }
     for typed in (made_up(chance) for _ in range(12)):
         assert bool(lexicon.spelt([typed])) == (typed in words)
         assert {each.spelling for each in lexicon.starting(typed[:2])} == {

@@ -47,8 +47,8 @@ def walk(forest, row):
     seed=st.integers(0, 10_000),
     leaves=st.lists(st.sampled_from([1, 2, 31, 255, 256]), min_size=1, max_size=18),
     oversize=st.booleans(),
-    n_rows=st.sampled_from([0, 1, 63, 256, 300]),
-    n_thresholds=st.sampled_from([3, 2000]),
+    n_rows=st.sampled_from([0, 1, 63, 65, 192, 256, 300]),
+    n_thresholds=st.sampled_from([3, 60, 2000]),
 )
 def test_scores_equal_a_plain_walk(seed, leaves, oversize, n_rows, n_thresholds):
     random = np.random.default_rng(seed)

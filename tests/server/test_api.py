@@ -1,8 +1,11 @@
 """The routes, and what they say to bad input."""
 
+import asyncio
 import json
 import shutil
+import threading
 
+import httpx
 import pytest
 import shop
 from fastapi.testclient import TestClient
@@ -142,6 +145,38 @@ def test_no_json_causes_a_server_error(client):
 
     check()
     assert client.get("/logs").status_code == 200
+
+
+def test_light_searches_that_arrive_together_count_as_waiting(shared, monkeypatch):
+    async def statuses():
+        transport = httpx.ASGITransport(shared.app)
+        async with httpx.AsyncClient(transport=transport, base_url=str(shared.base_url)) as client:
+            asked = [client.post("/search", json={"query": "sofa"}) for _ in range(5)]
+            return sorted(each.status_code for each in await asyncio.gather(*asked))
+
+    monkeypatch.setattr(guard, "MOST_IN_FLIGHT", 3)
+    assert asyncio.run(statuses()) == [200, 200, 200, 429, 429]
+
+
+@pytest.mark.parametrize(
+    ("body", "is_light"),
+    [
+        ({"facets": ["brand"], "highlight": ["title"], "k": 50, "offset": 50}, True),
+        ({"k": 50, "offset": 51}, False),
+        ({"explain": True}, False),
+        ({"filters": {"brand": ["acme"] * 200}}, False),
+    ],
+)
+def test_only_a_light_search_makes_other_requests_wait(shared, monkeypatch, body, is_light):
+    service, threads = shared.app.state.service, []
+
+    def search(*arguments):
+        threads.append(threading.current_thread())
+        return type(service).search(service, *arguments)
+
+    monkeypatch.setattr(service, "search", search, raising=False)
+    assert shared.post("/search", json={"query": "sofa", **body}).status_code == 200
+    assert (threads == [shared.portal.call(threading.current_thread)]) == is_light
 
 
 def test_too_many_waiting_requests_are_turned_away(shared, monkeypatch):

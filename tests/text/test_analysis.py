@@ -65,6 +65,11 @@ def test_equal_character_grams_are_equal_substrings(first, second):
     assert len(set(zip(substrings, grams, strict=True))) == len(set(substrings)) == len(set(grams))
 
 
+@given(st.text("abZ \t", max_size=20))
+def test_plain_words_are_split_as_they_are_beside_punctuation(text):
+    assert split_words(text) == split_words(f"{text} !")
+
+
 def test_pairs_are_terms_in_unspaced_scripts_beside_numbers_and_where_tied():
     analyzed = Analyzer().analyze(["red shoe", "红色鞋", "red shoe 42", "wi-fi plug"]).tokens
     assert search_terms(analyzed).lengths.tolist() == [2, 5, 4, 4]

@@ -117,10 +117,8 @@ def measure_stages(pipeline: Pipeline, searches: LabelledSearches, rows: np.ndar
     groups = {ALL: np.ones(len(rows), bool)}
     if models.past_searches is not None:
         records, places = pipeline.snapshot.records(judgments[0].values)
-        groups[COLD] = (
-            judgments[0].sums(models.past_searches.by_document.document_frequencies(records.keys[places]))
-            == 0
-        )
+        answered = models.past_searches.by_document.document_frequencies(records.keys[places])
+        groups[COLD] = judgments[0].sums(answered) == 0
         is_new = ~models.past_searches.knows(searches.records.keys[rows])
         if is_new.any() and not is_new.all():
             groups[NEW] = is_new

@@ -174,11 +174,8 @@ def _search(
                     else:
                         for item in range(size):
                             slot = np.uint64(docs[first + item] - start)
-                            is_new = not touched[slot >> np.uint64(6)] >> (slot & np.uint64(63)) & np.uint64(
-                                1
-                            )
+                            is_new = _set_bit(touched, slot)
                             running[slot] = block[item] if is_new else running[slot] + block[item]
-                            _set_bit(touched, slot)
                             _set_bit(busy, slot >> np.uint64(6))
                 at = block_end
             cursors[term] = stop
@@ -215,8 +212,11 @@ def _search(
 
 
 @inner_kernel
-def _set_bit(words: np.ndarray, bit: np.uint64) -> None:
-    words[bit >> np.uint64(6)] |= np.uint64(1) << (bit & np.uint64(63))
+def _set_bit(words: np.ndarray, bit: np.uint64) -> bool:
+    """Returns whether it was clear."""
+    before = words[bit >> np.uint64(6)]
+    words[bit >> np.uint64(6)] = after = before | np.uint64(1) << (bit & np.uint64(63))
+    return after != before
 
 
 @inner_kernel

@@ -58,10 +58,10 @@ class SegmentSet:
         )
 
     def contains(self, docs: np.ndarray) -> np.ndarray:
+        if len(self.parts) == 1 and (allowed := self.parts[0].allowed) is not None:
+            return allowed.mask[docs]
         inside = np.ones(len(docs), bool)
         for _, first, allowed in self.parts:
-            if allowed is not None and len(self.parts) == 1:
-                return allowed.mask[docs]
             if allowed is not None:
                 (own,) = np.nonzero((docs >= first) & (docs < first + len(allowed.mask)))
                 inside[own] = allowed.mask[docs[own] - first]

@@ -165,7 +165,7 @@ class Ranker(ABC):
         self._require_fitted()
         # A search's candidates need no conversion, and every microsecond of Python here holds the GIL.
         is_ready = type(X) is np.ndarray and X.dtype == np.float32 and X.shape[1:] == (self.n_features_in_,)
-        if is_ready and X.size <= BLOCK_VALUES and X.flags.c_contiguous and not np.isinf(X).any():
+        if is_ready and X.size <= BLOCK_VALUES and X.flags.c_contiguous and not np.count_nonzero(np.isinf(X)):
             return function(X)
         matrix = self._matrix(X)
         blocks = list(matrix.blocks()) or [slice(0, 0)]

@@ -67,11 +67,8 @@ def _match(
         for form in range(first_form, end_form):
             widest = max(widest, meanings[form, WIDTH])
             sieve[_sieved(typed[form])] |= _MAY_MATCH
-        own, first, end = (
-            (forms, meanings, typed, slots, sieve, first_form, widest),
-            row_offsets[query],
-            row_offsets[query + 1],
-        )
+        own = forms, meanings, typed, slots, sieve, first_form, widest
+        first, end = row_offsets[query], row_offsets[query + 1]
         for field in range(len(idf)):
             (tokens, offsets), average = fields[field], max(average_lengths[field], 1e-9)
             fetch_rows(tokens, offsets, rows, first, end)
@@ -111,10 +108,8 @@ def _match_rows(
         start, end = token_offsets[rows[candidate]], token_offsets[rows[candidate] + 1]
         at, passed, boundaries = start, 0, 0
         for place in range(np.uint64(start), np.uint64(end)):  # Most fields hold no word of the query.
-            passed, boundaries = (
-                passed | sieve[_sieved(tokens[place])],
-                boundaries + (tokens[place] == BOUNDARY),
-            )
+            passed |= sieve[_sieved(tokens[place])]
+            boundaries += tokens[place] == BOUNDARY
         if not passed & _MAY_MATCH:
             at, length = end + 1, end - start - boundaries
         while at <= end:

@@ -110,11 +110,8 @@ class _Filling:
 @small_kernel
 def first_seen(earlier: np.ndarray, keys: np.ndarray, limit: int) -> np.ndarray:
     """earlier (e,) and keys (n,) uint64 -> the places of the first `limit` keys that are new."""
-    slots, met = (
-        empty_slots(len(earlier) + min(limit, len(keys))),
-        np.empty(len(earlier) + len(keys), np.uint64),
-    )
     places, size = np.empty(min(limit, len(keys)), np.int64), 0
+    slots, met = empty_slots(len(earlier) + len(places)), np.empty(len(earlier) + len(keys), np.uint64)
     for at in range(len(met)):
         if size == len(places):
             break

@@ -65,10 +65,8 @@ def word_shares(
             own = weights[kind, gram_offsets[query] : gram_offsets[query + 1]]
             total = _tabulate(own, sums)
             for field in range(fields + 1):
-                bits, row = (
-                    found[field, any_cost] if field < fields else anywhere[any_cost],
-                    FIELDS + field * OF_A_FIELD,
-                )
+                bits = found[field, any_cost] if field < fields else anywhere[any_cost]
+                row = FIELDS + field * OF_A_FIELD
                 for at in candidates:
                     result[row + MEASURES + kind, at] = _sum(own, sums, bits[at]) / total
             for cost in range(any_cost + 1 if kind == 0 else 0):

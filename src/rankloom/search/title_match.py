@@ -122,7 +122,8 @@ def like_top_titles(
     counts, met = np.zeros(len(top_terms) + 1, np.int64), np.empty(len(top_terms) + 2, np.int64)
     for query in range(len(row_offsets) - 1):
         first, end = top_offsets[query], top_offsets[query + 1]
-        slots = empty_slots(8 * (top_term_offsets[end] - top_term_offsets[first]))  # A miss is then quick.
+        count = top_term_offsets[end] - top_term_offsets[first]
+        slots = empty_slots(count + 256)  # With room to spare, most other terms miss at their first slot.
         for title in range(first, end):
             squares = 0.0
             for at in range(top_term_offsets[title], top_term_offsets[title + 1]):
@@ -136,11 +137,9 @@ def like_top_titles(
             previous, distinct, length = -1, 0, 0
             for at in range(token_offsets[rows[candidate]], token_offsets[rows[candidate] + 1]):
                 word = slots[slot_of(slots, top_terms, term_of(tokens[at]))]
-                pair = (
-                    combine(top_terms[previous], top_terms[word])
-                    if min(previous, word) >= 0
-                    else np.uint64(0)
-                )
+                pair = np.uint64(BOUNDARY)  # which is no term
+                if min(previous, word) >= 0:
+                    pair = combine(top_terms[previous], top_terms[word])
                 for place in (word, slots[slot_of(slots, top_terms, pair)]):
                     met[distinct] = place  # The last count and weight are those of any other term.
                     distinct += counts[place] == 0
@@ -182,10 +181,8 @@ def salience(
                 size += is_term_pair(previous, token)
                 terms[size], owners[size], previous = term_of(token), candidate - first, token
                 size += token != BOUNDARY
-        slots, sums = (
-            slots_for(grams, gram_offsets[query], gram_offsets[query + 1]),
-            np.zeros((end - first, 2)),
-        )
+        slots = slots_for(grams, gram_offsets[query], gram_offsets[query + 1])
+        sums = np.zeros((end - first, 2))
         for at, place in enumerate(find_hashes(hashes, terms[:size])):
             sums[owners[at], 0] += rates[place] * (slots[slot_of(slots, grams, terms[at])] >= 0)
             sums[owners[at], 1] += rates[place]

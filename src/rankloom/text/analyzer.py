@@ -36,7 +36,7 @@ _TRAILING_ZEROS = regex.compile(r"\.00?$|(?<=\.[1-9])0$")
 _GAPS = regex.compile(r"[\s\-]+")
 _BATCH_TEXTS = 4096
 _CACHED_WORDS = 500_000
-_SPELLED_CHARACTERS = 160
+_SPELLED_CHARACTERS = 160  # Kernels that read a spelling have room for no more.
 
 T = TypeVar("T")
 Entry = tuple[str, int, int]  # a spelling, and the one or two tokens that it stands for; 0 for no second

@@ -105,19 +105,17 @@ class FaissIndex:
             if (latest := self._latest)[:2] != (count, nprobe):
                 self._latest = latest = count, nprobe, self._parameters(count, nprobe, None)
             parameters = latest[2]
+        shape = len(queries), min(count, self._shape[0])
+        asked = np.ascontiguousarray(queries, np.float32).reshape(len(queries), self._shape[1])
+        scores, rows, pointer = np.empty(shape, np.float32), np.empty(shape, np.int64), faiss.swig_ptr
         # One query gains nothing from threads, and on a busy machine waits milliseconds for them.
-        threads, shape = faiss.omp_get_max_threads(), (len(queries), min(count, self._shape[0]))
+        threads = faiss.omp_get_max_threads()
         faiss.omp_set_num_threads(threads if len(queries) > 1 else 1)
-        arrays = (
-            np.ascontiguousarray(queries, np.float32),
-            np.empty(shape, np.float32),
-            np.empty(shape, np.int64),
-        )
-        assert queries.shape[1] == self._shape[1]
-        asked, scores, rows = map(faiss.swig_ptr, arrays)
-        try:
-            self._index.search_c(shape[0], asked, shape[1], scores, rows, parameters)  # without its wrapper
-            return arrays[2]
+        try:  # This is `search` without its Python wrapper.
+            self._index.search_c(
+                shape[0], pointer(asked), shape[1], pointer(scores), pointer(rows), parameters
+            )
+            return rows
         except RuntimeError:
             if selector is None:
                 raise

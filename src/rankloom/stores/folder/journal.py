@@ -244,7 +244,7 @@ class JournalFile:
             refuse_newer(self._folder / JOURNAL, version, FORMAT_VERSION)
             if not _execute_when_free(connection, _HAS_ADDITIONS):
                 self._create_tables(connection)
-            connection.execute(_UNSYNCED)
+            _execute_when_free(connection, _UNSYNCED)
         except BaseException:
             connection.close()
             raise
