@@ -3,7 +3,7 @@
     RANKLOOM_TEST_DATA=FOLDER python benchmarks/search_real.py ENGINE
 
 ENGINE was fitted on `movies`. Both scan all its vectors at a byte an axis, and return ten hits with their
-fields. LanceDB is given each query's vector.
+fields. LanceDB is given each query's vector. The last row is ENGINE after two writes, in three segments.
 """
 
 # ruff: noqa: E402
@@ -12,6 +12,7 @@ import os
 os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])  # Before any library sizes its thread pool.
 os.environ["LANCEDB_LOG"] = "error"
 
+import shutil
 import sys
 import tempfile
 from pathlib import Path
@@ -50,7 +51,14 @@ def main():
             query = table.search(query_type="hybrid").vector(queries[at]).text(texts[at])
             return query.distance_type("dot").limit(10).select(docs.columns).to_arrow()
 
-        systems = {"rankloom": lambda at: engine.search(texts[at]), "LanceDB": by_lancedb}
+        written = rankloom.Engine.open(shutil.copytree(sys.argv[1], Path(scratch, "engine")))
+        for step in 7, 50:
+            written.add(docs.gather_every(step))
+        systems = {
+            "rankloom": lambda at: engine.search(texts[at]),
+            "LanceDB": by_lancedb,
+            "written to": lambda at: written.search(texts[at]),
+        }
         race("A whole search of movies, and LanceDB's hybrid top 10, with fields", systems, 500)
 
 
