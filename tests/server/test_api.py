@@ -147,7 +147,14 @@ def test_no_json_causes_a_server_error(client):
     assert client.get("/logs").status_code == 200
 
 
-def test_light_searches_that_arrive_together_count_as_waiting(shared, monkeypatch):
+def test_light_searches_count_as_waiting_and_let_the_loop_run_between_them(shared, monkeypatch):
+    service, steps = shared.app.state.service, []
+
+    def search(*arguments):
+        steps.append("search")
+        asyncio.get_running_loop().call_soon(steps.append, "other work")
+        return type(service).search(service, *arguments)
+
     async def statuses():
         transport = httpx.ASGITransport(shared.app)
         async with httpx.AsyncClient(transport=transport, base_url=str(shared.base_url)) as client:
@@ -155,7 +162,9 @@ def test_light_searches_that_arrive_together_count_as_waiting(shared, monkeypatc
             return sorted(each.status_code for each in await asyncio.gather(*asked))
 
     monkeypatch.setattr(guard, "MOST_IN_FLIGHT", 3)
+    monkeypatch.setattr(service, "search", search, raising=False)
     assert asyncio.run(statuses()) == [200, 200, 200, 429, 429]
+    assert steps == ["search", "other work"] * 3
 
 
 @pytest.mark.parametrize(

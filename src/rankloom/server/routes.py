@@ -1,6 +1,5 @@
 """The HTTP API. See docs/running/serving.md."""
 
-import asyncio
 from itertools import chain
 from typing import Annotated, Any
 
@@ -34,13 +33,12 @@ admin = APIRouter(dependencies=[ADMIN])
 @searching.post("/search", response_model=Results)
 async def search(body: SearchBody, served: Served, role: Caller) -> Response:
     """The best hits for a query. The search is in the log by the time it is answered."""
-    if served.folder_store is None or not body.is_light():
-        return _json(
-            (await to_thread.run_sync(served.search, body, role, limiter=served.searching)).to_dict()
-        )
-    # Threads would only take turns with the GIL, at a cost of a third of such a search.
-    await asyncio.sleep(0)  # The requests that came with this one now count as waiting.
-    return _json(served.search(body, role).to_dict())
+    if served.folder_store is not None and body.is_light():
+        async with served.turn:  # In threads, searches would only take turns with the GIL, and more slowly.
+            hits = served.search(body, role)
+    else:
+        hits = await to_thread.run_sync(served.search, body, role, limiter=served.searching)
+    return _json(hits.to_dict())
 
 
 @searching.post("/rank", response_model=Results)

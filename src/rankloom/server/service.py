@@ -11,7 +11,7 @@ from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
-from anyio import CapacityLimiter
+from anyio import CapacityLimiter, Lock
 from fastapi import HTTPException
 
 from rankloom._console import notice
@@ -62,6 +62,8 @@ class Service:
         # Separate limits, so that writes which wait for the lock never hold up a search.
         self.searching = CapacityLimiter(_SEARCH_THREADS if self.folder_store else _CLUSTER_SEARCH_THREADS)
         self.writing = CapacityLimiter(1)
+        # Of a search in the event loop. Between two turns, the loop takes new connections and requests.
+        self.turn = Lock()
         self._warm: set[object] = set()
         self._is_log_failing = False
         self._closing = threading.Event()
