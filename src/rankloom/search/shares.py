@@ -3,7 +3,7 @@
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
 
-from rankloom._jit import inner_kernel, small_kernel
+from rankloom._jit import inner_kernel, kernel
 from rankloom.index.postings import find_hashes
 from rankloom.search.field_match import LENGTH, LONGEST_RUN, MEASURES
 from rankloom.search.rewriting.forms import AS_TYPED
@@ -22,7 +22,7 @@ SHARES = "coverage", "phrase", "needed"
 OF_A_FIELD = MEASURES + len(SHARES)  # rows; after the last field come the shares of all together
 
 
-@small_kernel
+@kernel
 def word_shares(
     measures: np.ndarray,
     found: np.ndarray,

@@ -3,7 +3,7 @@
 import numpy as np
 
 from rankloom._arrays import Ragged, empty_slots, fetch_rows, slot_of, slots_for
-from rankloom._jit import inner_kernel, small_kernel
+from rankloom._jit import inner_kernel, kernel
 from rankloom.index.bm25 import saturate
 from rankloom.index.postings import find_hashes
 from rankloom.text.hashing import combine
@@ -55,7 +55,7 @@ def _spread(letters: np.ndarray, slots: np.ndarray, keys: np.ndarray) -> tuple[n
         multiplier = combine(multiplier, multiplier) | np.uint64(1)
 
 
-@small_kernel
+@kernel
 def _shared_trigrams(
     asked: np.ndarray,
     asked_offsets: np.ndarray,
@@ -88,7 +88,7 @@ def _shared_trigrams(
     return shares
 
 
-@small_kernel
+@kernel
 def terms_of_rows(
     tokens: np.ndarray, token_offsets: np.ndarray, rows: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -102,7 +102,7 @@ def terms_of_rows(
     return terms[: ends[-1]], ends
 
 
-@small_kernel
+@kernel
 def like_top_titles(
     top_terms: np.ndarray,
     top_term_offsets: np.ndarray,
@@ -153,7 +153,7 @@ def like_top_titles(
     return scores
 
 
-@small_kernel
+@kernel
 def salience(
     grams: np.ndarray,
     gram_offsets: np.ndarray,

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from rankloom._jit import small_kernel
+from rankloom._jit import kernel
 from rankloom.search.features import (
     attributes,
     caller,
@@ -98,7 +98,7 @@ def compute_features(inputs: Inputs, names: tuple[str, ...] | None = None) -> Fe
     return Features(plan.declared, plan.names, matrix)
 
 
-@small_kernel
+@kernel
 def _assemble(
     values: np.ndarray, rows: np.ndarray, versus_best: np.ndarray, offsets: np.ndarray
 ) -> np.ndarray:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rankloom._arrays import AT_ONCE, fetch_rows, in_eights
-from rankloom._jit import inner_kernel, small_kernel
+from rankloom._jit import inner_kernel, kernel
 from rankloom.search.features.feature import Feature, Inputs, part
 from rankloom.search.models import Models
 from rankloom.text.ngrams import whole_numbers
@@ -43,7 +43,7 @@ def _values_and_gaps(
     return values_and_gaps(*inputs.queries.records.spelling, columns, are_dates, count, *inputs.rows)
 
 
-@small_kernel
+@kernel
 def unshared_numbers(
     asked: np.ndarray,
     asked_offsets: np.ndarray,
@@ -82,7 +82,7 @@ def _only_in(numbers: np.ndarray, count: int, others: np.ndarray, other_count: i
     return total
 
 
-@small_kernel
+@kernel
 def values_and_gaps(
     asked: np.ndarray,
     asked_offsets: np.ndarray,

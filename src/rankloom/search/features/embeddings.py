@@ -4,7 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from rankloom._jit import small_kernel
+from rankloom._jit import kernel
 from rankloom.index.exact import dot, prefetch_row
 from rankloom.index.indexer import PRETRAINED
 from rankloom.search.features.feature import Feature, Inputs, part
@@ -40,7 +40,7 @@ def _axes(inputs: Inputs, name: str, kind: str) -> np.ndarray:
     return query * document if kind == "hadamard" else query if kind == "query_vector" else document
 
 
-@small_kernel
+@kernel
 def to_query_and_top(
     queries: np.ndarray,
     vectors: np.ndarray,

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from rankloom._arrays import slot_of, slots_for
-from rankloom._jit import small_kernel
+from rankloom._jit import kernel
 from rankloom.index.postings import span_sizes
 from rankloom.search.features.feature import Feature, Inputs, part
 from rankloom.search.models import Models
@@ -26,7 +26,7 @@ def _history(inputs: Inputs) -> np.ndarray:
     return popularity_and_votes(inputs.documents.keys, *inputs.rows, *answered, *voted, counts)
 
 
-@small_kernel
+@kernel
 def popularity_and_votes(
     all_keys: np.ndarray,
     rows: np.ndarray,
