@@ -174,7 +174,9 @@ def _fingerprint(dataset: Dataset, seed: int) -> str:
     digest = hashlib.sha256(f"{seed}{dataset.models.settings.model_dump_json()}".encode())
 
     def absorb(node: object) -> None:
-        if isinstance(node, np.ndarray):
+        if isinstance(node, np.ndarray) and node.dtype == object:  # Its bytes are addresses.
+            digest.update(ascii(node.tolist()).encode())
+        elif isinstance(node, np.ndarray):
             digest.update(np.ascontiguousarray(node).data)
         elif isinstance(node, dict | tuple):
             for child in node.values() if isinstance(node, dict) else node:
