@@ -3,12 +3,13 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from itertools import pairwise
 from pathlib import Path
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from rankloom._arrays import Ragged, fetch_rows
+from rankloom._arrays import Ragged
 from rankloom._jit import small_kernel
 from rankloom._storage import load_tree, save_tree
 from rankloom.index.columns import Ordinals
@@ -261,7 +262,9 @@ class Segment:
         return _locate(self.sorted_keys, self.key_rows, mask_of(allowed or self.live), keys)
 
     def ids_of(self, rows: np.ndarray) -> list[str]:
-        return _joined(*self.ids, rows).tobytes().decode(errors="surrogateescape").split("\udcff")[:-1]
+        packed, offsets = self.ids.take(rows)
+        content = packed.tobytes()
+        return [content[start:end].decode() for start, end in pairwise(offsets.tolist())]
 
     def save(self, folder: Path) -> None:
         tree = {
@@ -307,16 +310,3 @@ def _locate(
         if place >= 0:
             rows[at] = key_rows[place] if len(allowed) == 0 or allowed[key_rows[place]] else -1
     return rows
-
-
-@small_kernel
-def _joined(content: np.ndarray, offsets: np.ndarray, rows: np.ndarray) -> np.ndarray:
-    """UTF-8 with offsets, rows (n,) -> those rows, each followed by 0xFF, which UTF-8 never holds."""
-    size = fetch_rows(content, offsets, rows, np.int64(0), len(rows)) + len(rows)
-    joined, size = np.full(size, 0xFF, np.uint8), 0
-    for row in rows:
-        for at in range(offsets[row], offsets[row + 1]):
-            joined[size] = content[at]
-            size += 1
-        size += 1
-    return joined

@@ -23,7 +23,7 @@ class Hit:
         explanation: dict[str, Any] | None = None,
         highlights: dict[str, list[dict[str, Any]]] | None = None,
     ) -> None:
-        # The one that a frozen class is given takes thrice as long.
+        # The one that a frozen class is given is slower: it makes a call for each field.
         self.__dict__.update(
             id=id, score=score, fields=fields, explanation=explanation, highlights=highlights
         )

@@ -12,7 +12,7 @@ from fastapi import HTTPException
 from fastapi.responses import JSONResponse
 from starlette.datastructures import Headers, MutableHeaders
 from starlette.middleware.cors import CORSMiddleware
-from starlette.requests import ClientDisconnect
+from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from rankloom.server.access import check_key
@@ -81,7 +81,7 @@ class Guard:
         elif path not in _OPEN and not path.startswith(_OPEN_FOLDER):
             check_key(self._keys, headers, "public" if path in _PUBLIC else "admin")
         if scope["method"] in ("POST", "PUT", "PATCH", "DELETE"):
-            receive = await _checked_body(scope, headers, receive)
+            receive = await _checked_body(scope, receive)
         if self._in_flight >= MOST_IN_FLIGHT:
             message = f"{MOST_IN_FLIGHT:,} requests are waiting, which is the limit. Try again shortly."
             raise HTTPException(429, message, {"Retry-After": "1"})
@@ -112,27 +112,27 @@ def _loopback_port(origin: str) -> int | None:
     return None
 
 
-async def _checked_body(scope: Scope, headers: Headers, receive: Receive) -> Receive:
+async def _checked_body(scope: Scope, receive: Receive) -> Receive:
     """Read the body, and return a `receive` that replays it as JSON, whatever type it claimed."""
-    body, has_more = bytearray(), True
+    request, body = Request(scope, receive), bytearray()
     limit = MOST_DOCUMENT_BYTES if scope["path"] in ("/documents", "/rules") else MOST_BYTES
-    size = int(headers.get("content-length", 0))
+    too_large = HTTPException(
+        413, f"The body is too large: the limit is {limit >> 20} MB. Send less at once."
+    )
+    if int(request.headers.get("content-length", 0)) > limit:
+        raise too_large
     try:
         async with asyncio.timeout(_BODY_SECONDS):
-            while has_more and size <= limit:
-                if (message := await receive())["type"] == "http.disconnect":
-                    raise ClientDisconnect
-                body += message.get("body", b"")
-                size, has_more = len(body), message.get("more_body", False)
+            async for chunk in request.stream():
+                body += chunk
+                if len(body) > limit:
+                    raise too_large
     except TimeoutError:
         raise HTTPException(408, f"The body did not arrive within {_BODY_SECONDS} seconds.") from None
-    if size > limit:
-        raise HTTPException(413, f"The body is too large: the limit is {limit >> 20} MB. Send less at once.")
     content = bytes(body).removeprefix(b"\xef\xbb\xbf")
     if content:
         is_small = len(content) <= _PARSED_IN_PLACE_BYTES
-        parsed = _parsed(content) if is_small else await to_thread.run_sync(_parsed, content)
-        scope.setdefault("state", {})["json"] = parsed
+        request.state.json = _parsed(content) if is_small else await to_thread.run_sync(_parsed, content)
         MutableHeaders(scope=scope)["content-type"] = "application/json"
     waiting: list[Message] = [{"type": "http.request", "body": content}]
 

@@ -1,4 +1,4 @@
-"""Past FastAPI's routing and its resolving of dependencies, which would cost a fifth of a search."""
+"""Past FastAPI's routing and its resolving of dependencies, which every search would pay for."""
 
 from collections.abc import Mapping, Sequence
 from functools import partial

@@ -72,7 +72,7 @@ def _explained(firing: Firing, tier: Tier) -> Iterator[dict[str, Any]]:
             )
             for name, tokens in records.tokens.items()
         }
-        ranks = {source: rank[place] for source, rank in tier.candidates.ranks.items()}
+        ranks = dict(zip(tier.candidates.ranked_by, tier.candidates.all_ranks[:, place], strict=True))
         yield {
             "retrieved_by": {source: int(rank) for source, rank in ranks.items() if np.isfinite(rank)},
             "matched": {name: found for name, found in matched.items() if found},
